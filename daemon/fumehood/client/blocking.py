@@ -39,6 +39,8 @@ class Choices(TypedDict, total=False):
     template: str | None
     forbidden: list[str]
     sandbox: str | None
+    timing: str
+    profile: bool
 
 
 class NoScore(HarnessError):

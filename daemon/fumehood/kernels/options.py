@@ -1,11 +1,13 @@
 """The choices that a submitter has, the same through every door."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fumehood.files.schema import AbsolutePath, Declaration
 from fumehood.sandbox.kinds import SandboxKind
+
+TimingMode = Literal["none", "quick", "full"]
 
 
 class Options(Declaration):
@@ -18,3 +20,5 @@ class Options(Declaration):
     template: str | None = None
     forbidden: list[AbsolutePath] = Field(default_factory=list, max_length=1000)
     sandbox: SandboxKind | None = Field(None, strict=False)
+    timing: TimingMode = "full"
+    profile: bool = False

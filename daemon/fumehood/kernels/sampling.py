@@ -3,16 +3,13 @@
 import math
 import statistics
 from functools import cache
-from typing import Literal
 
-from fumehood.results.kernels import Measurement
+from fumehood.results.kernels import Measurement, StopReason
 
 _CONFIDENCE = 0.95
 _PRECISION = 0.015
 _FEWEST, _ENOUGH_FOR_AN_INTERVAL, _MOST = 3, 6, 40
 _BUDGET, _SLOW = 1.5, 5.0  # seconds
-
-StopReason = Literal["repeats", "precision", "budget", "most_samples"]
 
 
 def measure(samples: list[float], calls_per_round: int = 1) -> Measurement:

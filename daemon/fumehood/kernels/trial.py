@@ -12,9 +12,9 @@ from fumehood.kernels.context import Context
 from fumehood.kernels.endings import log_of
 from fumehood.kernels.mentions import Data
 from fumehood.kernels.plan import CANDIDATE
-from fumehood.kernels.sampling import StopReason, speedup_interval
+from fumehood.kernels.sampling import speedup_interval
 from fumehood.kernels.snapshot import Kernel
-from fumehood.results.kernels import Failure, Measurement, Outcome, Timing
+from fumehood.results.kernels import Failure, Measurement, Outcome, StopReason, Timing
 from fumehood.sandbox.contract import Limits
 from fumehood.sandbox.session import Session
 from fumehood.text import printable

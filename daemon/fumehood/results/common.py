@@ -42,6 +42,16 @@ class ProbeReport(BaseModel):
     template: Text
     ok: bool
     probe: list[CheckResult]
+    optional: bool = False  # a host need not be able to run a template for accelerators
+
+
+class DeviceStatus(BaseModel):
+    id: Text
+    index: str
+    name: Text
+    state: Literal["free", "leased", "drained", "quarantined"]
+    reason: Text = ""
+    templates: list[Text]
 
 
 class Source(BaseModel):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, FiniteFloat, JsonValue
 
 from fumehood.results.common import FORMAT, BaseRecord, Source, Text
 from fumehood.text import printable
@@ -20,6 +20,7 @@ Verdict = Literal[
     "harness_error",
 ]
 Stage = Literal["snapshot", "build", "run", "check", "audit", "harness"]
+StopReason = Literal["repeats", "precision", "budget", "most_samples", "quick"]
 ForbiddenType = Literal["other_case", "communication", "external_data", "reference_answers"]
 
 
@@ -41,11 +42,12 @@ class Measurement(BaseModel):
     confidence: float  # of the interval: 95% or more from six samples up
     samples: list[float]
     calls_per_round: int = 1
+    device_seconds: float | None = None  # by the device's own events, which the measured process records
 
 
 class Timing(Measurement):
-    method: Literal["referee", "agent"]
-    stopped_by: Literal["repeats", "precision", "budget", "most_samples"]
+    method: Literal["referee", "referee_device", "agent"]
+    stopped_by: StopReason
     cores: int
     shared_cores: bool = False
     baseline: Measurement | None = None
@@ -53,6 +55,43 @@ class Timing(Measurement):
     empty_round_seconds: float | None = None
     empty_call_seconds: float | None = None
     overhead_explains_speedup: bool = False
+    resolution_seconds: float | None = None
+    bytes_per_second: float | None = None
+    flops_per_second: float | None = None
+
+
+class DeviceUse(BaseModel):
+    """The accelerator that a case ran on, and how it fared meanwhile."""
+
+    id: Text
+    name: Text
+    driver: Text = ""
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    clock_locked: bool = False
+    power_capped: bool = False
+    throttled: bool = False  # in every attempt, so the time that is shown was slowed
+    repeated: list[Text] = Field(default_factory=list)  # why each earlier attempt was dropped
+
+
+class KernelProfile(BaseModel):
+    """One kernel's launches in one call. The last three are shares of the device's peak, from 0 to 1."""
+
+    name: Text = Field(max_length=1000)
+    launches: int = Field(1, ge=1, lt=2**31)
+    seconds: FiniteFloat = Field(ge=0)
+    occupancy: FiniteFloat | None = None
+    memory_throughput: FiniteFloat | None = None
+    compute_throughput: FiniteFloat | None = None
+
+
+class Profile(BaseModel):
+    """It is collected in the candidate's sandbox, so it is advice, and no part of a score."""
+
+    tool: Text
+    detail: Text = ""  # why there are no figures
+    kernels: list[KernelProfile] = Field(default_factory=list)
+    counters: dict[Text, FiniteFloat] = Field(default_factory=dict)
 
 
 class Outcome(BaseModel):
@@ -64,6 +103,9 @@ class Outcome(BaseModel):
     reason: str = ""
     max_error: float | None = None
     timing: Timing | None = None
+    device: DeviceUse | None = None
+    settings: dict[Text, Text] = Field(default_factory=dict)  # such as TF32, as they were pinned
+    profile: Profile | None = None
 
 
 class _Identity(BaseModel):

@@ -244,6 +244,8 @@ class Options(_message.Message):
     TEMPLATE_FIELD_NUMBER: _builtins.int
     FORBIDDEN_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    TIMING_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     fail_fast: _builtins.bool
     """Stop at the first case that the candidate fails. The rest are `skipped`, and count as not correct."""
     deadline: _builtins.float
@@ -260,6 +262,10 @@ class Options(_message.Message):
     """The name of an installed template, in place of the one that the files name."""
     sandbox: _builtins.str
     """`bubblewrap` or `docker`. Only the operator may choose another than the daemon's."""
+    timing: _builtins.str
+    """`full` by default; `quick`; or `none`, which only checks."""
+    profile: _builtins.bool
+    """Profile each correct case, in a run of its own."""
     @_builtins.property
     def only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Shell patterns: only the cases whose whole id matches one. Each must match some case."""
@@ -282,10 +288,12 @@ class Options(_message.Message):
         template: _builtins.str | None = ...,
         forbidden: _abc.Iterable[_builtins.str] | None = ...,
         sandbox: _builtins.str | None = ...,
+        timing: _builtins.str | None = ...,
+        profile: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "deadline", b"deadline", "sandbox", b"sandbox", "seed", b"seed", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "deadline", b"deadline", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "open", b"open", "sandbox", b"sandbox", "seed", b"seed", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -295,6 +303,8 @@ class Options(_message.Message):
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     _WhichOneofReturnType__template: _TypeAlias = _typing.Literal["template"]  # noqa: Y015
     _WhichOneofArgType__template: _TypeAlias = _typing.Literal["_template", b"_template"]  # noqa: Y015
+    _WhichOneofReturnType__timing: _TypeAlias = _typing.Literal["timing"]  # noqa: Y015
+    _WhichOneofArgType__timing: _TypeAlias = _typing.Literal["_timing", b"_timing"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__deadline) -> _WhichOneofReturnType__deadline | None: ...
     @_typing.overload
@@ -303,6 +313,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__template) -> _WhichOneofReturnType__template | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__timing) -> _WhichOneofReturnType__timing | None: ...
 
 Global___Options: _TypeAlias = Options  # noqa: Y015
 
@@ -661,6 +673,26 @@ Global___Finished: _TypeAlias = Finished  # noqa: Y015
 class CaseResult(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SettingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     KERNEL_FIELD_NUMBER: _builtins.int
     PARAMS_JSON_FIELD_NUMBER: _builtins.int
@@ -673,6 +705,9 @@ class CaseResult(_message.Message):
     MAX_ERROR_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
     WITNESSED_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kernel: _builtins.str
     params_json: _builtins.str
@@ -692,6 +727,16 @@ class CaseResult(_message.Message):
     witnessed: _builtins.bool
     @_builtins.property
     def timing(self) -> Global___Timing: ...
+    @_builtins.property
+    def device(self) -> Global___DeviceUse:
+        """Only if it ran on an accelerator."""
+
+    @_builtins.property
+    def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def profile(self) -> Global___Profile:
+        """Only if `options.profile` was set, and the case is correct."""
+
     def __init__(
         self,
         *,
@@ -707,10 +752,13 @@ class CaseResult(_message.Message):
         max_error: _builtins.float | None = ...,
         timing: Global___Timing | None = ...,
         witnessed: _builtins.bool = ...,
+        device: Global___DeviceUse | None = ...,
+        settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        profile: Global___Profile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "max_error", b"max_error", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "device", b"device", "max_error", b"max_error", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "detail", b"detail", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "reason", b"reason", "seconds", b"seconds", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "detail", b"detail", "device", b"device", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
@@ -728,6 +776,152 @@ class CaseResult(_message.Message):
 Global___CaseResult: _TypeAlias = CaseResult  # noqa: Y015
 
 @_typing.final
+class DeviceUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    DRIVER_FIELD_NUMBER: _builtins.int
+    CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    MEMORY_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    CLOCK_LOCKED_FIELD_NUMBER: _builtins.int
+    POWER_CAPPED_FIELD_NUMBER: _builtins.int
+    THROTTLED_FIELD_NUMBER: _builtins.int
+    REPEATED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    name: _builtins.str
+    driver: _builtins.str
+    clock_mhz: _builtins.int
+    memory_clock_mhz: _builtins.int
+    clock_locked: _builtins.bool
+    power_capped: _builtins.bool
+    throttled: _builtins.bool
+    @_builtins.property
+    def repeated(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        driver: _builtins.str = ...,
+        clock_mhz: _builtins.int | None = ...,
+        memory_clock_mhz: _builtins.int | None = ...,
+        clock_locked: _builtins.bool = ...,
+        power_capped: _builtins.bool = ...,
+        throttled: _builtins.bool = ...,
+        repeated: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_memory_clock_mhz", b"_memory_clock_mhz", "clock_mhz", b"clock_mhz", "memory_clock_mhz", b"memory_clock_mhz"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_memory_clock_mhz", b"_memory_clock_mhz", "clock_locked", b"clock_locked", "clock_mhz", b"clock_mhz", "driver", b"driver", "id", b"id", "memory_clock_mhz", b"memory_clock_mhz", "name", b"name", "power_capped", b"power_capped", "repeated", b"repeated", "throttled", b"throttled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
+    _WhichOneofReturnType__memory_clock_mhz: _TypeAlias = _typing.Literal["memory_clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__memory_clock_mhz: _TypeAlias = _typing.Literal["_memory_clock_mhz", b"_memory_clock_mhz"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clock_mhz) -> _WhichOneofReturnType__clock_mhz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_clock_mhz) -> _WhichOneofReturnType__memory_clock_mhz | None: ...
+
+Global___DeviceUse: _TypeAlias = DeviceUse  # noqa: Y015
+
+@_typing.final
+class Profile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    COUNTERS_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    detail: _builtins.str
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelProfile]: ...
+    @_builtins.property
+    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        kernels: _abc.Iterable[Global___KernelProfile] | None = ...,
+        counters: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "detail", b"detail", "kernels", b"kernels", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Profile: _TypeAlias = Profile  # noqa: Y015
+
+@_typing.final
+class KernelProfile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LAUNCHES_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    OCCUPANCY_FIELD_NUMBER: _builtins.int
+    MEMORY_THROUGHPUT_FIELD_NUMBER: _builtins.int
+    COMPUTE_THROUGHPUT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    launches: _builtins.int
+    seconds: _builtins.float
+    occupancy: _builtins.float
+    memory_throughput: _builtins.float
+    compute_throughput: _builtins.float
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        launches: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+        occupancy: _builtins.float | None = ...,
+        memory_throughput: _builtins.float | None = ...,
+        compute_throughput: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_throughput", b"_compute_throughput", "_memory_throughput", b"_memory_throughput", "_occupancy", b"_occupancy", "compute_throughput", b"compute_throughput", "memory_throughput", b"memory_throughput", "occupancy", b"occupancy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_throughput", b"_compute_throughput", "_memory_throughput", b"_memory_throughput", "_occupancy", b"_occupancy", "compute_throughput", b"compute_throughput", "launches", b"launches", "memory_throughput", b"memory_throughput", "name", b"name", "occupancy", b"occupancy", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__compute_throughput: _TypeAlias = _typing.Literal["compute_throughput"]  # noqa: Y015
+    _WhichOneofArgType__compute_throughput: _TypeAlias = _typing.Literal["_compute_throughput", b"_compute_throughput"]  # noqa: Y015
+    _WhichOneofReturnType__memory_throughput: _TypeAlias = _typing.Literal["memory_throughput"]  # noqa: Y015
+    _WhichOneofArgType__memory_throughput: _TypeAlias = _typing.Literal["_memory_throughput", b"_memory_throughput"]  # noqa: Y015
+    _WhichOneofReturnType__occupancy: _TypeAlias = _typing.Literal["occupancy"]  # noqa: Y015
+    _WhichOneofArgType__occupancy: _TypeAlias = _typing.Literal["_occupancy", b"_occupancy"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__compute_throughput) -> _WhichOneofReturnType__compute_throughput | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_throughput) -> _WhichOneofReturnType__memory_throughput | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__occupancy) -> _WhichOneofReturnType__occupancy | None: ...
+
+Global___KernelProfile: _TypeAlias = KernelProfile  # noqa: Y015
+
+@_typing.final
 class Measurement(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -736,9 +930,11 @@ class Measurement(_message.Message):
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     CALLS_PER_ROUND_FIELD_NUMBER: _builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     confidence: _builtins.float
     calls_per_round: _builtins.int
+    device_seconds: _builtins.float
     @_builtins.property
     def interval(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Low, then high."""
@@ -753,12 +949,15 @@ class Measurement(_message.Message):
         confidence: _builtins.float = ...,
         samples: _abc.Iterable[_builtins.float] | None = ...,
         calls_per_round: _builtins.int = ...,
+        device_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_device_seconds", b"_device_seconds", "device_seconds", b"device_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_per_round", b"calls_per_round", "confidence", b"confidence", "interval", b"interval", "samples", b"samples", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_device_seconds", b"_device_seconds", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "device_seconds", b"device_seconds", "interval", b"interval", "samples", b"samples", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__device_seconds: _TypeAlias = _typing.Literal["device_seconds"]  # noqa: Y015
+    _WhichOneofArgType__device_seconds: _TypeAlias = _typing.Literal["_device_seconds", b"_device_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__device_seconds) -> _WhichOneofReturnType__device_seconds | None: ...
 
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
@@ -780,6 +979,10 @@ class Timing(_message.Message):
     EMPTY_ROUND_SECONDS_FIELD_NUMBER: _builtins.int
     EMPTY_CALL_SECONDS_FIELD_NUMBER: _builtins.int
     OVERHEAD_EXPLAINS_SPEEDUP_FIELD_NUMBER: _builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
+    RESOLUTION_SECONDS_FIELD_NUMBER: _builtins.int
+    BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    FLOPS_PER_SECOND_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     """The candidate's, as in Measurement."""
     confidence: _builtins.float
@@ -791,6 +994,10 @@ class Timing(_message.Message):
     empty_round_seconds: _builtins.float
     empty_call_seconds: _builtins.float
     overhead_explains_speedup: _builtins.bool
+    device_seconds: _builtins.float
+    resolution_seconds: _builtins.float
+    bytes_per_second: _builtins.float
+    flops_per_second: _builtins.float
     @_builtins.property
     def interval(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -818,19 +1025,39 @@ class Timing(_message.Message):
         empty_round_seconds: _builtins.float | None = ...,
         empty_call_seconds: _builtins.float | None = ...,
         overhead_explains_speedup: _builtins.bool = ...,
+        device_seconds: _builtins.float | None = ...,
+        resolution_seconds: _builtins.float | None = ...,
+        bytes_per_second: _builtins.float | None = ...,
+        flops_per_second: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "baseline", b"baseline", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bytes_per_second", b"bytes_per_second", "device_seconds", b"device_seconds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "resolution_seconds", b"resolution_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "baseline", b"baseline", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "interval", b"interval", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bytes_per_second", b"bytes_per_second", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "device_seconds", b"device_seconds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "interval", b"interval", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "resolution_seconds", b"resolution_seconds", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bytes_per_second: _TypeAlias = _typing.Literal["bytes_per_second"]  # noqa: Y015
+    _WhichOneofArgType__bytes_per_second: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__device_seconds: _TypeAlias = _typing.Literal["device_seconds"]  # noqa: Y015
+    _WhichOneofArgType__device_seconds: _TypeAlias = _typing.Literal["_device_seconds", b"_device_seconds"]  # noqa: Y015
     _WhichOneofReturnType__empty_call_seconds: _TypeAlias = _typing.Literal["empty_call_seconds"]  # noqa: Y015
     _WhichOneofArgType__empty_call_seconds: _TypeAlias = _typing.Literal["_empty_call_seconds", b"_empty_call_seconds"]  # noqa: Y015
     _WhichOneofReturnType__empty_round_seconds: _TypeAlias = _typing.Literal["empty_round_seconds"]  # noqa: Y015
     _WhichOneofArgType__empty_round_seconds: _TypeAlias = _typing.Literal["_empty_round_seconds", b"_empty_round_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__flops_per_second: _TypeAlias = _typing.Literal["flops_per_second"]  # noqa: Y015
+    _WhichOneofArgType__flops_per_second: _TypeAlias = _typing.Literal["_flops_per_second", b"_flops_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__resolution_seconds: _TypeAlias = _typing.Literal["resolution_seconds"]  # noqa: Y015
+    _WhichOneofArgType__resolution_seconds: _TypeAlias = _typing.Literal["_resolution_seconds", b"_resolution_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bytes_per_second) -> _WhichOneofReturnType__bytes_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__device_seconds) -> _WhichOneofReturnType__device_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__empty_call_seconds) -> _WhichOneofReturnType__empty_call_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__empty_round_seconds) -> _WhichOneofReturnType__empty_round_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__flops_per_second) -> _WhichOneofReturnType__flops_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__resolution_seconds) -> _WhichOneofReturnType__resolution_seconds | None: ...
 
 Global___Timing: _TypeAlias = Timing  # noqa: Y015
 
@@ -1194,8 +1421,11 @@ class ProbeReport(_message.Message):
     TEMPLATE_FIELD_NUMBER: _builtins.int
     OK_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
     template: _builtins.str
     ok: _builtins.bool
+    optional: _builtins.bool
+    """A host need not be able to run a template for accelerators."""
     @_builtins.property
     def probe(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckResult]: ...
     def __init__(
@@ -1204,14 +1434,91 @@ class ProbeReport(_message.Message):
         template: _builtins.str = ...,
         ok: _builtins.bool = ...,
         probe: _abc.Iterable[Global___CheckResult] | None = ...,
+        optional: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ok", b"ok", "probe", b"probe", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ok", b"ok", "optional", b"optional", "probe", b"probe", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbeReport: _TypeAlias = ProbeReport  # noqa: Y015
+
+@_typing.final
+class DeviceName(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its index, its id or the start of its id."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceName: _TypeAlias = DeviceName  # noqa: Y015
+
+@_typing.final
+class DeviceStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    index: _builtins.str
+    name: _builtins.str
+    state: _builtins.str
+    """`free`, `leased`, `drained` or `quarantined`."""
+    reason: _builtins.str
+    @_builtins.property
+    def templates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        index: _builtins.str = ...,
+        name: _builtins.str = ...,
+        state: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        templates: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "index", b"index", "name", b"name", "reason", b"reason", "state", b"state", "templates", b"templates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceStatus: _TypeAlias = DeviceStatus  # noqa: Y015
+
+@_typing.final
+class ListDevicesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceStatus]: ...
+    def __init__(
+        self,
+        *,
+        devices: _abc.Iterable[Global___DeviceStatus] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDevicesResponse: _TypeAlias = ListDevicesResponse  # noqa: Y015
 
 @_typing.final
 class RegisterCaseSetRequest(_message.Message):

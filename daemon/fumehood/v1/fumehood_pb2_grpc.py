@@ -126,6 +126,21 @@ class FumehoodStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.ProbeRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ProbeResponse.FromString,
                 _registered_method=True)
+        self.ListDevices = channel.unary_unary(
+                '/fumehood.v1.Fumehood/ListDevices',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.Empty.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ListDevicesResponse.FromString,
+                _registered_method=True)
+        self.DrainDevice = channel.unary_unary(
+                '/fumehood.v1.Fumehood/DrainDevice',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceName.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.FromString,
+                _registered_method=True)
+        self.RestoreDevice = channel.unary_unary(
+                '/fumehood.v1.Fumehood/RestoreDevice',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceName.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.FromString,
+                _registered_method=True)
         self.RegisterCaseSet = channel.unary_unary(
                 '/fumehood.v1.Fumehood/RegisterCaseSet',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.RegisterCaseSetRequest.SerializeToString,
@@ -284,6 +299,30 @@ class FumehoodServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDevices(self, request, context):
+        """The accelerators that the daemon may use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainDevice(self, request, context):
+        """No further case starts on the device. One that is running finishes.
+        NOT_FOUND          there is no such device.
+        PERMISSION_DENIED  the caller is not the operator.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreDevice(self, request, context):
+        """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+        INTERNAL           it failed the probe.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RegisterCaseSet(self, request, context):
         """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
         evaluations that were accepted keep theirs.
@@ -383,6 +422,21 @@ def add_FumehoodServicer_to_server(servicer, server):
                     servicer.Probe,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ProbeRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.ProbeResponse.SerializeToString,
+            ),
+            'ListDevices': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDevices,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.Empty.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.ListDevicesResponse.SerializeToString,
+            ),
+            'DrainDevice': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainDevice,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceName.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.SerializeToString,
+            ),
+            'RestoreDevice': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreDevice,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceName.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.SerializeToString,
             ),
             'RegisterCaseSet': grpc.unary_unary_rpc_method_handler(
                     servicer.RegisterCaseSet,
@@ -822,6 +876,87 @@ class Fumehood(object):
             '/fumehood.v1.Fumehood/Probe',
             fumehood_dot_v1_dot_fumehood__pb2.ProbeRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.ProbeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDevices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.Fumehood/ListDevices',
+            fumehood_dot_v1_dot_fumehood__pb2.Empty.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.ListDevicesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainDevice(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.Fumehood/DrainDevice',
+            fumehood_dot_v1_dot_fumehood__pb2.DeviceName.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreDevice(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.Fumehood/RestoreDevice',
+            fumehood_dot_v1_dot_fumehood__pb2.DeviceName.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.DeviceStatus.FromString,
             options,
             channel_credentials,
             insecure,

@@ -108,6 +108,17 @@ class FumehoodStub:
     """One of those files, in chunks. Errors as for ListFiles."""
     Probe: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.ProbeRequest, _fumehood_pb2.ProbeResponse]
     """Checks the daemon's host. A failed check is a report, not a status."""
+    ListDevices: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.Empty, _fumehood_pb2.ListDevicesResponse]
+    """The accelerators that the daemon may use."""
+    DrainDevice: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]
+    """No further case starts on the device. One that is running finishes.
+      NOT_FOUND          there is no such device.
+      PERMISSION_DENIED  the caller is not the operator.
+    """
+    RestoreDevice: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]
+    """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+      INTERNAL           it failed the probe.
+    """
     RegisterCaseSet: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]
     """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
     evaluations that were accepted keep theirs.
@@ -195,6 +206,17 @@ class FumehoodAsyncStub(FumehoodStub):
     """One of those files, in chunks. Errors as for ListFiles."""
     Probe: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.ProbeRequest, _fumehood_pb2.ProbeResponse]  # type: ignore[assignment]
     """Checks the daemon's host. A failed check is a report, not a status."""
+    ListDevices: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.Empty, _fumehood_pb2.ListDevicesResponse]  # type: ignore[assignment]
+    """The accelerators that the daemon may use."""
+    DrainDevice: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]  # type: ignore[assignment]
+    """No further case starts on the device. One that is running finishes.
+      NOT_FOUND          there is no such device.
+      PERMISSION_DENIED  the caller is not the operator.
+    """
+    RestoreDevice: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]  # type: ignore[assignment]
+    """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+      INTERNAL           it failed the probe.
+    """
     RegisterCaseSet: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]  # type: ignore[assignment]
     """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
     evaluations that were accepted keep theirs.
@@ -369,6 +391,35 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fumehood_pb2.ProbeResponse, _abc.Awaitable[_fumehood_pb2.ProbeResponse]]:
         """Checks the daemon's host. A failed check is a report, not a status."""
+
+    @_abc_1.abstractmethod
+    def ListDevices(
+        self,
+        request: _fumehood_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fumehood_pb2.ListDevicesResponse, _abc.Awaitable[_fumehood_pb2.ListDevicesResponse]]:
+        """The accelerators that the daemon may use."""
+
+    @_abc_1.abstractmethod
+    def DrainDevice(
+        self,
+        request: _fumehood_pb2.DeviceName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fumehood_pb2.DeviceStatus, _abc.Awaitable[_fumehood_pb2.DeviceStatus]]:
+        """No further case starts on the device. One that is running finishes.
+          NOT_FOUND          there is no such device.
+          PERMISSION_DENIED  the caller is not the operator.
+        """
+
+    @_abc_1.abstractmethod
+    def RestoreDevice(
+        self,
+        request: _fumehood_pb2.DeviceName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fumehood_pb2.DeviceStatus, _abc.Awaitable[_fumehood_pb2.DeviceStatus]]:
+        """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+          INTERNAL           it failed the probe.
+        """
 
     @_abc_1.abstractmethod
     def RegisterCaseSet(
