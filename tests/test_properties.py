@@ -11,15 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fumehood.kernels.cases import Case
 from fumehood.kernels.commands import expand
-from fumehood.kernels.compare import Comparison
 from fumehood.kernels.forbidden import Forbidden, resolve
 from fumehood.kernels.mentions import Mentions
 from fumehood.kernels.sampling import measure, reason_to_stop
-from fumehood.results.kernels import Failure
 from fumehood.text import printable
 from fumehood_agent import syscalls
+from fumehood_agent.driver.compare import Comparison, Rules
+from fumehood_agent.driver.protocol import Complaint
 from fumehood_agent.resolve import Resolver
 
 awkward = st.text(st.sampled_from("ab '\"`$(){};&|*\\\n#~=é-"), max_size=12)
@@ -81,20 +80,19 @@ pairs = st.integers(1, 8).flatmap(
 
 @given(pairs, st.sampled_from([0.0, 0.5]), st.sampled_from([0.0, 2.0]), st.booleans())
 def test_numbers_compare_as_numpy_compares_them(pair, rtol, atol, equal_nan):
-    case = Case(id="a", kernel="k", problem="p.py", rtol=rtol, atol=atol, equal_nan=equal_nan)
     for got in pair:
         try:
-            Comparison(case, 0).check(got, pair[1], str)
+            Comparison(Rules(rtol, atol, equal_nan), 0).check(got, pair[1], str)
             passed = True
-        except Failure:
+        except Complaint:
             passed = False
         assert passed == np.allclose(got, pair[1], rtol, atol, equal_nan)
 
 
 @given(st.integers(-(2**63), 2**63 - 2))
 def test_neighbouring_integers_differ(value):
-    with pytest.raises(Failure):
-        Comparison(Case(id="a", kernel="k"), 0).check(np.int64([value]), np.int64([value + 1]), str)
+    with pytest.raises(Complaint):
+        Comparison(Rules(), 0).check(np.int64([value]), np.int64([value + 1]), str)
 
 
 @pytest.mark.parametrize("count", [3, 6, 12, 40])

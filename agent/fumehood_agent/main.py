@@ -11,6 +11,7 @@ import time
 
 from fumehood_agent.channel import Channel, receive_packet, send_packet
 from fumehood_agent.confine import confine, hide_from_children
+from fumehood_agent.counters import counters
 from fumehood_agent.freezer import Freezer, list_threads, signal_everyone
 from fumehood_agent.witness import Witness
 
@@ -129,9 +130,9 @@ class Agent:
             if pid == 0:
                 return
             if pid == self._pid and not os.WIFSTOPPED(status):
-                self._end(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)
+                self._end(os.waitstatus_to_exitcode(status), counters(usage))
 
-    def _end(self, status: int, peak_memory: int) -> None:
+    def _end(self, status: int, used: "dict[str, float]") -> None:
         """The clock runs until the command's last process is dead, so none finishes the work unseen."""
         self._pid = left_behind = 0
         try:
@@ -143,7 +144,7 @@ class Agent:
                 os.wait4(-1, _ALL_CHILDREN)
         except ChildProcessError:
             seconds = self._clock() - self._started
-        self._channel.report("exit", status, seconds, peak_memory, left_behind)
+        self._channel.report("exit", status, seconds, used, left_behind)
 
     def _lend_memory(self) -> None:
         try:

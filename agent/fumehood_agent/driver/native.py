@@ -1,14 +1,14 @@
 """Calls a C entry: the inputs in order, then one pointer for each output."""
 
 import ctypes
-import mmap
 import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any
 
-from fumehood_agent.driver.protocol import FLOAT, Column, Complaint, Layout
+from fumehood_agent.driver.arena import Arena
+from fumehood_agent.driver.protocol import FLOAT, Column, Complaint
 
 
 def load(file: str, name: str) -> Any:
@@ -28,24 +28,22 @@ def empty_function() -> Any:
 
 
 class NativeCalls:
-    def __init__(self, function: Any, arena: mmap.mmap, layout: Layout) -> None:
+    def __init__(self, function: Any, arena: Arena) -> None:
         self._function = function
-        self._arena = memoryview(arena)
-        self._base = ctypes.addressof(ctypes.c_char.from_buffer(arena))
-        self._columns = layout.inputs + layout.outputs
+        self._arena = arena
+        self._columns = arena.layout.inputs + arena.layout.outputs
         function.argtypes = [_c_type(column) for column in self._columns]
 
-    def call(self, first: int, end: int) -> None:
+    def call(self, first: int, end: int, seed: int = 0, around: Callable[..., Any] | None = None) -> None:
+        function = around(self._function) if around else self._function
         # Arguments are made as they are needed: ones kept from before would each be a cache miss.
-        deque(map(self._function, *(self._arguments(column, first, end) for column in self._columns)), maxlen=0)
+        deque(map(function, *(self._arguments(column, first, end) for column in self._columns)), maxlen=0)
 
     def _arguments(self, column: Column, first: int, end: int) -> Iterable[object]:
-        start, stop, stride = column.start(first), column.start(end), column.value.stride
-        if _c_type(column) is ctypes.c_double:
-            return self._arena[start:stop].cast("d")
         if column.value.scalar:
-            return self._arena[start:stop].cast("q")
-        return range(self._base + start, self._base + stop, stride) if stride else repeat(self._base, end - first)
+            return self._arena.numbers(column, first, end)
+        start, stop, stride = self._arena.address(column, first), self._arena.address(column, end), column.value.stride
+        return range(start, stop, stride) if stride else repeat(start, end - first)
 
 
 def _c_type(column: Column) -> type:

@@ -1,61 +1,128 @@
-"""Runs a problem file's `inputs`, and learns the types of a call from its `reference`."""
+"""A problem file in its driver. Its `reference` is called like any kernel, on what its `inputs` makes."""
 
+import json
+import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from fumehood_agent.driver.protocol import BOOL, FLOAT, INTEGER, Complaint, Value
-from fumehood_agent.driver.python import find, load_module
-from fumehood_agent.driver.views import Array
+from fumehood_agent.chips import Chip
+from fumehood_agent.driver import setup
+from fumehood_agent.driver.kernel import Kernel
+from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Task, Value, dtype_name
+from fumehood_agent.driver.python import find
 
 _SCALAR_TYPES = {"b": BOOL, "i": INTEGER, "u": INTEGER, "f": FLOAT}
 
 
-class Problem:
-    def __init__(self, file: str, params: dict[str, Any]) -> None:
-        module = load_module(file)
-        self._inputs = find(module, "inputs")
-        self.reference = find(module, "reference")
-        self._params = params
+class Problem(Kernel):
+    def __init__(self, task: Task, chip: Chip) -> None:
+        # What kind of array it works on is not known until it has made some.
+        super().__init__(task._replace(entry=f"{task.entry}:reference", arrays="numpy"), chip)
+        self._inputs = find(self._module, "inputs")
+        with open("case.json", "rb") as case:
+            self._params = json.load(case)["params"]
+        self._settings: dict[str, str] = {}
         self._types: list[Value] = []
+        if "torch" in sys.modules:
+            from fumehood_agent.driver.tensors import pin_settings
 
-    def describe(self, seed: list[int]) -> list[list[Value]]:
-        inputs = self._draw(np.random.default_rng(seed))
+            self._settings = pin_settings(task.tf32)
+
+    def make_setup(self, seed: list[int], values: int) -> None:
+        """On the CPU, so that the values are the same on every device."""
+        made: Any = getattr(self._module, "setup", lambda *_: [])(dict(self._params), self._seeded(seed))
+        setup.save(_as_list(made, "setup"), values)
+
+    def describe(self, seed: list[int], setup_seed: int, values: int) -> dict[str, Any]:
+        inputs = self._draw(self._seeded(seed))
         self._types = [_input_type(value, index) for index, value in enumerate(inputs)]
-        result = self.reference(*(v.item() if isinstance(v, np.generic) else v for v in inputs))
-        several = isinstance(result, tuple) or (isinstance(result, list) and any(np.ndim(r) for r in result))
-        outputs = [
-            _array_type(part, f"output {i} of reference()") for i, part in enumerate(result if several else [result])
-        ]
-        return [self._types, outputs]
+        self._uses_torch = any(map(_is_tensor, inputs))
+        self.set_up(setup_seed, values)
+        if self._task.compile:
+            self._function = sys.modules["torch"].compile(self._function)
+        result, scratch = self._call_once(inputs)
+        several = isinstance(result, tuple) or (isinstance(result, list) and any(map(setup.is_array, result)))
+        parts = result if several else [result]
+        stated = {name: getattr(self._module, name, None) for name in ("bytes_moved", "flops")}
+        return {
+            "inputs": self._types,
+            "outputs": [_array_type(part, f"output {i} of reference()") for i, part in enumerate(parts)],
+            "uses_torch": self._uses_torch,
+            "scratch": scratch,
+            "settings": self._settings,
+            **{name: float(function(dict(self._params))) for name, function in stated.items() if function},
+        }
 
-    def generate(self, seed: list[int], columns: list[Array], calls: int) -> None:
-        rng = np.random.default_rng(seed)
+    def generate(self, seed: list[int], calls: int) -> None:
+        self._calls.release()
+        arrays, rng = self._calls.arrays, self._seeded(seed)
         for slot in range(calls):
             inputs = self._draw(rng)
             if [_input_type(value, index) for index, value in enumerate(inputs)] != self._types:
                 raise Complaint("problem", "inputs() changes shapes or types between calls. Take them from params.")
-            for column, value in zip(columns, inputs, strict=True):
-                column[slot] = value
+            for column, value in zip(arrays.arena.layout.inputs, inputs, strict=True):
+                if column.value.scalar:
+                    arrays.arena.numbers(column, slot, slot + 1)[0] = (float if column.value.dtype == FLOAT else int)(
+                        value
+                    )
+                else:
+                    arrays.put(column, slot, value)
+        self._chip.synchronize()
+
+    def _seeded(self, seed: list[int]) -> np.random.Generator:
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(int(np.random.default_rng([*seed, 1]).integers(2**63)))
+        return np.random.default_rng(seed)
 
     def _draw(self, rng: np.random.Generator) -> list[Any]:
-        inputs = self._inputs(dict(self._params), rng)
-        if not isinstance(inputs, list | tuple):
-            raise Complaint("problem", f"inputs() must return a list, not {type(inputs).__name__}")
-        return list(inputs)
+        torch, device = sys.modules.get("torch"), self._chip.torch_device
+        with torch.device(device) if torch and device not in (None, "cpu") else nullcontext():
+            return _as_list(self._inputs(dict(self._params), rng), "inputs")
+
+    def _call_once(self, inputs: list[Any]) -> tuple[Any, int]:
+        """Its result, and the most device memory that it took."""
+        inputs = [value.item() if isinstance(value, np.generic) else value for value in inputs]
+        if not self._uses_torch:
+            return self._function(*inputs), 0
+        torch, device = sys.modules["torch"], self._torch_device()
+        inputs = [
+            torch.as_tensor(value).to(device).contiguous() if setup.is_array(value) else value for value in inputs
+        ]
+        if device != "cuda":
+            return self._function(*inputs), 0
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return self._function(*inputs), torch.cuda.max_memory_allocated() - before
+
+    def prepare(self, fields: list[Any], *fds: int) -> None:
+        if self._uses_torch and self._torch_device() == "cuda":
+            sys.modules["torch"].cuda.empty_cache()
+        super().prepare(fields, *fds)
+
+
+def _as_list(values: Any, function: str) -> list[Any]:
+    if not isinstance(values, list | tuple):
+        raise Complaint("problem", f"{function}() must return a list, not {type(values).__name__}")
+    return list(values)
+
+
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def _input_type(value: Any, index: int) -> Value:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or _is_tensor(value):
         return _array_type(value, f"input {index}")
     kind = np.asarray(value).dtype.kind if isinstance(value, int | float | np.generic) else ""
     if kind not in _SCALAR_TYPES:
-        raise Complaint("problem", f"input {index} is a {type(value).__name__}. Use a numpy array, an int or a float.")
-    return Value(_SCALAR_TYPES[kind], 8, (), True)
+        raise Complaint("problem", f"input {index} is a {type(value).__name__}. Use an array, an int or a float.")
+    return Value(_SCALAR_TYPES[kind], (), True)
 
 
 def _array_type(value: Any, name: str) -> Value:
-    array = np.asarray(value)
-    if array.dtype.kind not in "biufc":
+    array = value if _is_tensor(value) else np.asarray(value)
+    if dtype_name(array) not in DTYPES:
         raise Complaint("problem", f"{name} must hold numbers, not {array.dtype}")
-    return Value(array.dtype.str, array.itemsize, array.shape, False)
+    return Value(dtype_name(array), tuple(array.shape), False)

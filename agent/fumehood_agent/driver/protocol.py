@@ -6,40 +6,78 @@ from typing import Any, NamedTuple
 
 SOCKET_FD = 3
 
-# An order is one of these letters and its operands. The reply is DONE, or JSON. PREPARE brings the arena.
-DESCRIBE, PREPARE, GENERATE, CALL = b"d", b"p", b"g", b"c"
-CALL_EMPTY_C, CALL_EMPTY_PYTHON = b"e", b"n"  # a round of calls that do nothing
+# An order is one of these letters and its operands. The reply is DONE, or JSON.
+ASK = b"a"  # a method's name and its arguments, as JSON
+CALL, CALL_EMPTY_C, CALL_EMPTY_PYTHON = b"c", b"e", b"n"  # a round; and one of calls that do nothing
 DONE = b"."
-SLOTS = struct.Struct("II")  # the first slot, and the one after the last
+ROUND = struct.Struct("III")  # the first slot, the one after the last, and the seed of the function's own randomness
 MAX_MESSAGE = 1 << 16
+PROFILE_FILE = ".fumehood-profile"  # with .json, or with .csv from ncu
 
 # Scalars travel as 64 bits.
-BOOL, INTEGER, FLOAT = "<u8", "<i8", "<f8"
+BOOL, INTEGER, FLOAT = "uint64", "int64", "float64"
 
-_CACHE_LINE = 64
-_PAGE = 4096
+# A larger result stays where it is, and is read from there. Nobody then pays for a copy, so returning an array
+# and writing to `out` are timed alike.
+COPY_UP_TO = 4096
+LEND_ALIGNMENT = 16
+
+_CACHE_LINE, _DEVICE_ALIGNMENT, _PAGE = 64, 256, 4096
+
+
+class Dtype(NamedTuple):
+    kind: str  # as in numpy: b, i, u, f or c
+    itemsize: int
+    rtol: float = 0.0
+
+
+DTYPES = {
+    "bool": Dtype("b", 1),
+    **{f"int{bits}": Dtype("i", bits // 8) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": Dtype("u", bits // 8) for bits in (8, 16, 32, 64)},
+    "float8_e5m2": Dtype("f", 1, 0.25),
+    "float8_e4m3fn": Dtype("f", 1, 0.125),
+    "bfloat16": Dtype("f", 2, 2e-2),
+    "float16": Dtype("f", 2, 1e-2),
+    "float32": Dtype("f", 4, 1e-4),
+    "float64": Dtype("f", 8, 1e-9),
+    "float128": Dtype("f", 16, 1e-9),
+    "complex64": Dtype("c", 8, 1e-4),
+    "complex128": Dtype("c", 16, 1e-9),
+    "complex256": Dtype("c", 32, 1e-9),
+}
+
+
+def dtype_name(array: Any) -> str:
+    """Of a numpy array or a torch tensor."""
+    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
 
 
 class Value(NamedTuple):
     """The type of one input or output. A `scalar` is passed by value."""
 
     dtype: str
-    itemsize: int
     shape: tuple[int, ...]
     scalar: bool
 
     @property
+    def count(self) -> int:  # type: ignore[override]
+        return math.prod(self.shape)
+
+    @property
     def size(self) -> int:
-        return self.itemsize * math.prod(self.shape)
+        return DTYPES[self.dtype].itemsize * self.count
 
     @property
     def stride(self) -> int:
-        return self.size if self.scalar else _round_up(self.size, _CACHE_LINE)
+        if self.scalar:
+            return self.size
+        return round_up(self.size, _CACHE_LINE if self.size <= _CACHE_LINE else _DEVICE_ALIGNMENT)
 
     @classmethod
     def parse(cls, fields: list[Any]) -> "Value":
-        dtype, itemsize, shape, scalar = fields
-        return cls(dtype, itemsize, tuple(shape), scalar)
+        dtype, shape, scalar = fields
+        return cls(dtype, tuple(shape), scalar)
 
 
 class Column(NamedTuple):
@@ -52,13 +90,15 @@ class Column(NamedTuple):
         return self.offset + slot * self.value.stride
 
 
-# Where a returned array lies in the driver's own memory; 0 if it is in the arena.
-_ADDRESS = Value("<u8", 8, (), True)
+# Where a returned array lies; 0 if it is in its slot.
+_ADDRESS = Value("uint64", (), True)
 
 
 class Layout:
-    def __init__(self, inputs: list[Value], outputs: list[Value], slots: int) -> None:
+    def __init__(self, inputs: list[Value], outputs: list[Value], slots: int, heap: int = 0) -> None:
+        """On a device, `heap` bytes follow the columns, for the arrays that a function makes."""
         self.slots = slots
+        self.heap = heap
         self.size = _PAGE
         self.inputs = [self._place(value) for value in inputs]
         self.outputs = [self._place(value) for value in outputs]
@@ -66,21 +106,33 @@ class Layout:
 
     def _place(self, value: Value) -> Column:
         column = Column(value, self.size)
-        self.size += _round_up(value.stride * self.slots, _PAGE)
+        self.size += round_up(value.stride * self.slots, _PAGE)
         return column
 
     def fields(self) -> list[Any]:
-        return [[c.value for c in self.inputs], [c.value for c in self.outputs], self.slots]
+        return [[c.value for c in self.inputs], [c.value for c in self.outputs], self.slots, self.heap]
 
     @classmethod
     def parse(cls, fields: list[Any]) -> "Layout":
-        inputs, outputs, slots = fields
-        return cls([Value.parse(v) for v in inputs], [Value.parse(v) for v in outputs], slots)
+        inputs, outputs, slots, heap = fields
+        return cls([Value.parse(v) for v in inputs], [Value.parse(v) for v in outputs], slots, heap)
+
+
+class Task(NamedTuple):
+    """What a driver is started for."""
+
+    role: str  # kernel, problem or steward
+    entry: str = ""  # FILE:FUNCTION, or a problem's file
+    chip: str = ""  # the module with the template's `make_chip`
+    arrays: str = "numpy"
+    own_memory: bool = False  # whether arrays lie in the device's memory
+    tf32: bool = False
+    compile: bool = False  # whether the reference goes through torch.compile
 
 
 class Complaint(Exception):
-    """The driver's account of a failure: a reason code and a sentence."""
+    """An account of a failure: a reason code, a sentence, and for a mismatch the largest error."""
 
 
-def _round_up(size: int, unit: int) -> int:
+def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit

@@ -2,7 +2,6 @@
 
 import importlib.util
 import inspect
-import mmap
 import operator
 import os
 import sys
@@ -10,14 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from fumehood_agent.driver.protocol import BOOL, Complaint, Layout, Value
-from fumehood_agent.driver.views import Array, view
-
-# Above this size a returned array stays where it is, and the referee reads it from the stopped process.
-# Nobody then pays for a copy, so returning an array and writing to `out` are timed alike.
-_COPY_UP_TO = 4096
+from fumehood_agent.driver.arrays import Arrays, check_result
+from fumehood_agent.driver.protocol import BOOL, COPY_UP_TO, Column, Complaint
 
 
 def load_module(file: str) -> ModuleType:
@@ -41,32 +34,34 @@ def find(module: ModuleType, name: str) -> Callable[..., Any]:
 
 def _takes_out(function: Callable[..., Any], inputs: int) -> bool:
     try:
-        return "out" in list(inspect.signature(function).parameters)[inputs:]
+        return "out" in list(inspect.signature(getattr(function, "forward", function)).parameters)[inputs:]
     except ValueError:  # a built-in without a signature
         return False
 
 
 class PythonCalls:
-    def __init__(self, function: Callable[..., Any], arena: mmap.mmap, layout: Layout) -> None:
+    def __init__(self, function: Callable[..., Any], arrays: Arrays) -> None:
+        self.arrays = arrays
         self._function = function
-        self._types = [column.value for column in layout.inputs]
-        self.inputs = [view(arena, column, layout.slots) for column in layout.inputs]
-        self._outputs = [view(arena, column, layout.slots) for column in layout.outputs]
-        self._addresses = [view(arena, column, layout.slots) for column in layout.addresses]
-        self._takes_out = _takes_out(function, len(self.inputs))
+        self._layout = arrays.arena.layout
+        self._takes_out = _takes_out(function, len(self._layout.inputs))
         self._held: list[Any] = []
         self._last: Any = None
         self._known_fresh_up_to = 1
 
     def release(self) -> None:
-        """Free the arrays that the referee has read."""
+        """Free the arrays that the steward has read."""
         self._held.clear()
 
-    def call(self, first: int, end: int) -> None:
+    def call(self, first: int, end: int, seed: int, around: Callable[..., Any] | None = None) -> None:
+        """Each call goes through `around`, if there is one."""
         if first == 0:
             self.release()
+            self._last = None
+            self.arrays.reseed(seed)
         if end > first:
-            self._call(self._function, first, end, careful=end > self._known_fresh_up_to)
+            function = around(self._function) if around else self._function
+            self._call(function, first, end, careful=end > self._known_fresh_up_to)
 
     def call_nothing(self, end: int) -> None:
         """All that a round costs apart from the function."""
@@ -75,10 +70,12 @@ class PythonCalls:
             self._call(lambda *_, out=None: last, 0, end, careful=False)
 
     def _call(self, function: Callable[..., Any], first: int, end: int, careful: bool) -> None:
-        columns = [_arguments(column[first:end], value) for column, value in zip(self.inputs, self._types, strict=True)]
+        layout = self._layout
+        self.arrays.begin(first, end)
+        columns = [self._arguments(column, first, end) for column in layout.inputs]
         results: Iterable[Any]
         if self._takes_out:
-            slots = [_slots(column[first:end]) for column in self._outputs]
+            slots = [self.arrays.slots(column, first, end) for column in layout.outputs]
             outs = list(slots[0] if len(slots) == 1 else zip(*slots, strict=True))
             given = (function(*arguments, out=out) for out, *arguments in zip(outs, *columns, strict=True))
             results = (out if result is None else result for result, out in zip(given, outs, strict=True))
@@ -88,70 +85,55 @@ class PythonCalls:
         if len(returned) < end - first:
             raise RuntimeError("the function raised StopIteration")
         if self._takes_out and all(map(operator.is_, returned, outs)):
+            self.arrays.written(first, end)
             return
+        self.arrays.arena.chip.synchronize()  # a result may still be in the making, on a stream of its own
         self._last = returned[-1]
-        is_plain = len(self._outputs) == 1 and type(self._last) is not tuple
+        is_plain = len(layout.outputs) == 1 and type(self._last) is not tuple
         for index, column in enumerate([returned] if is_plain else zip(*map(self._split, returned), strict=True)):
-            self._deliver(index, column, first, end)
+            self._deliver(index, list(column), first)
+
+    def _arguments(self, column: Column, first: int, end: int) -> Iterable[Any]:
+        if not column.value.scalar:
+            return self.arrays.slots(column, first, end)
+        numbers = self.arrays.arena.numbers(column, first, end)
+        return map(bool, numbers) if column.value.dtype == BOOL else numbers
 
     def _copied(self, results: Iterable[Any], end: int) -> list[Any]:
         """Copy each result before the next call, until it is known that calls share no buffer."""
-        originals, copies = [], []
+        arrays, originals, copies = self.arrays, [], []
         for result in results:
-            parts = [np.asarray(part) for part in self._split(result)]
-            originals.append(parts)
-            copies.append(tuple(part.copy() for part in parts))
-        owners = {(index, part.ctypes.data) for parts in originals for index, part in enumerate(parts)}
-        if len(originals) > 1 and len(owners) == len(originals) * len(self._outputs):
+            arrays.arena.chip.synchronize()
+            originals.append(parts := self._split(result))
+            copies.append(tuple(_copy(arrays.adopt(part)) for part in parts))
+            arrays.arena.chip.synchronize()
+        owners = {(index, arrays.identity(part)) for parts in originals for index, part in enumerate(parts)}
+        if len(originals) > 1 and len(owners) == len(originals) * len(self._layout.outputs):
             self._known_fresh_up_to = end
         return copies
 
     def _split(self, result: Any) -> Sequence[Any]:
-        wanted = len(self._outputs)
+        wanted = len(self._layout.outputs)
         several = type(result) is tuple or (wanted > 1 and isinstance(result, list | tuple))
         parts = result if several else (result,)
         if len(parts) != wanted:
             raise Complaint("wrong_shape", f"returned {len(parts)} outputs, expected {wanted}")
         return parts
 
-    def _deliver(self, index: int, results: Sequence[Any], first: int, end: int) -> None:
-        column = self._outputs[index]
-        if column.nbytes <= _COPY_UP_TO * len(column):
-            try:
-                together = np.array(results)
-            except ValueError:
-                raise Complaint("wrong_shape", f"output {index} changes shape between calls") from None
-            self._check(index, together[0, ...])
-            column[first:end] = together
+    def _deliver(self, index: int, results: list[Any], first: int) -> None:
+        arrays, column = self.arrays, self._layout.outputs[index]
+        if column.value.size <= COPY_UP_TO:
+            arrays.store(column, first, results)
             return
+        addresses = arrays.arena.numbers(self._layout.addresses[index], 0, self._layout.slots)
         for slot, result in enumerate(results, first):
-            array = np.asarray(result)
-            self._check(index, array)
-            array = np.ascontiguousarray(array, column.dtype)
-            self._held.append(array)
-            self._addresses[index][slot] = array.ctypes.data
-
-    def _check(self, index: int, array: Array) -> None:
-        column = self._outputs[index]
-        if array.dtype == object and array.shape == () and array.item() is None:
-            raise Complaint("wrong_type", f"output {index} is None. Return it, or take an `out` parameter.")
-        if array.shape != column.shape[1:]:
-            raise Complaint("wrong_shape", f"output {index} has shape {array.shape}, expected {column.shape[1:]}")
-        if array.dtype != column.dtype and not _converts(array.dtype, column.dtype):
-            raise Complaint("wrong_type", f"output {index} has type {array.dtype}, expected {column.dtype}")
+            check_result(array := arrays.adopt(result), column.value, index)
+            array, addresses[slot] = arrays.lendable(array, column.value)
+            if addresses[slot]:
+                self._held.append(array)
+            else:
+                arrays.put(column, slot, array)
 
 
-def _arguments(column: Array, value: Value) -> Iterable[Any]:
-    """Made as they are needed: ones kept from before would each be a cache miss."""
-    if not value.scalar:
-        return _slots(column)
-    scalars: list[Any] = (column.astype(bool) if value.dtype == BOOL else column).tolist()
-    return scalars
-
-
-def _slots(column: Array) -> Iterable[Array]:
-    return column if column.ndim > 1 else (column[slot, ...] for slot in range(len(column)))
-
-
-def _converts(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
-    return given.kind == wanted.kind or (given.kind in "iub" and wanted.kind in "iufc")
+def _copy(array: Any) -> Any:
+    return array.clone() if hasattr(array, "clone") else array.copy()

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -22,6 +22,10 @@ def run(
     label: o.LabelOption = None,
     seed: Annotated[int | None, typer.Option(help="For the inputs. Random by default.")] = None,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first case that is not correct.")] = False,
+    timing: Annotated[
+        Literal["full", "quick", "none"], typer.Option(help="Until the time is stable; three samples; or only check.")
+    ] = "full",
+    profile: Annotated[bool, typer.Option("--profile", help="Also profile each correct case.")] = False,
     deadline: o.DeadlineOption = None,
     open: Annotated[
         bool, typer.Option("--open", help="Also run case files dropped into publish/, until `close`.")
@@ -31,6 +35,8 @@ def run(
     templates: o.TemplatesOption = None,
     sandbox: o.SandboxOption = None,
     jobs: o.JobsOption = None,
+    devices: o.DevicesOption = None,
+    lock_clocks: o.LockClocksOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     detach: running.DetachOption = False,
@@ -39,6 +45,7 @@ def run(
 ) -> None:
     """Evaluate kernels: build, check, time and audit them."""
     running.check_fits(server, jobs, detach)
+    running.choose_devices(server, devices, lock_clocks)
     choices: Any = {
         "only": case or [],
         "labels": o.parse_labels(label),
@@ -49,6 +56,8 @@ def run(
         "template": template,
         "forbidden": [os.path.abspath(path) for path in forbid or ()],
         "sandbox": sandbox,
+        "timing": timing,
+        "profile": profile,
     }
     is_registered = cases.startswith("@") and not os.path.exists(cases)
     if server:
@@ -78,6 +87,8 @@ def run(
 def resume(
     id: o.IdArgument,
     jobs: o.JobsOption = None,
+    devices: o.DevicesOption = None,
+    lock_clocks: o.LockClocksOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     detach: running.DetachOption = False,
@@ -86,6 +97,7 @@ def resume(
 ) -> None:
     """Go on with an interrupted evaluation. Finished cases and rounds are not run again."""
     running.check_fits(server, jobs, detach)
+    running.choose_devices(server, devices, lock_clocks)
     if server:
         client = o.connect(server)
         record = client.resume(id)
@@ -103,11 +115,13 @@ def probe(
     template: Annotated[str | None, typer.Argument(help="A name or a folder. Default: every template.")] = None,
     templates: o.TemplatesOption = None,
     sandbox: o.SandboxOption = None,
+    devices: o.DevicesOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Say what this host can run, and how to mend what it can't."""
+    running.choose_devices(server, devices, None)
     if server:
         reports = o.connect(server).probe(template, sandbox)
     else:
@@ -121,7 +135,7 @@ def probe(
             State(state).create()
             tasks = [Task(probe_template, one, sandbox or SandboxKind.bubblewrap, State(state).path) for one in chosen]
             reports = [future.result() for future in list(map(workers.submit, tasks))]
-    ok = all(report.ok for report in reports)
+    ok = all(report.ok or (report.optional and not template) for report in reports)
     if as_json:
         whole = reports[0].model_dump() if template else {"ok": ok, "templates": [r.model_dump() for r in reports]}
         print(json.dumps(whole, indent=2))

@@ -31,7 +31,7 @@ def list_evaluations(
     """List evaluations, newest first."""
     records = islice(o.door(server, state).evaluations(o.parse_labels(label)), limit)
     if as_json:
-        _print_json_list(records)
+        print_json_list(records)
     else:
         from fumehood.report.terminal import show_records
 
@@ -132,7 +132,7 @@ def case_sets(
     """List the registered case sets."""
     infos = o.door(server, state).case_sets()
     if as_json:
-        _print_json_list(infos)
+        print_json_list(infos)
     else:
         from fumehood.report.terminal import show_case_sets
 
@@ -161,5 +161,5 @@ def _print_state(record: "AnyRecord", as_json: bool) -> None:
     print(record.model_dump_json(indent=2) if as_json else f"{record.id} is {record.state}")
 
 
-def _print_json_list(models: Iterable["BaseModel"]) -> None:
+def print_json_list(models: Iterable["BaseModel"]) -> None:
     print(f"[{','.join(model.model_dump_json(indent=2) for model in models)}]")

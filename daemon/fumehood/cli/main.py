@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import complete, evaluate, inspect, operate
+from fumehood.cli import complete, devices, evaluate, inspect, operate
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
@@ -21,6 +21,7 @@ app.command()(complete.cut)
 app.command()(complete.judge)
 app.command()(evaluate.resume)
 app.command()(evaluate.probe)
+app.command()(devices.devices)
 app.command("list")(inspect.list_evaluations)
 app.command()(inspect.show)
 app.command()(inspect.logs)

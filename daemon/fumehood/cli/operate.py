@@ -24,6 +24,8 @@ def serve(
     state: o.OptionalStateOption = None,
     sandbox: o.SandboxOption = None,
     jobs: o.JobsOption = None,
+    devices: o.DevicesOption = None,
+    lock_clocks: o.LockClocksOption = None,
     templates: o.TemplatesOption = None,
     delegated_cgroup: Annotated[
         bool, typer.Option("--delegated-cgroup", help="The unit's: use our own cgroup.")
@@ -43,6 +45,8 @@ def serve(
         "templates": [os.path.abspath(path) for path in templates or ()],
         "sandbox": sandbox,
         "jobs": jobs,
+        "devices": devices,
+        "lock_clocks": lock_clocks,
     }
     settings = load_config(config, o.DEFAULT_STATE, overrides)
     logs.configure(verbose=True, as_json=not sys.stderr.isatty())

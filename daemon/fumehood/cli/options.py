@@ -38,6 +38,13 @@ TemplatesOption = Annotated[
 ]
 SandboxOption = Annotated[SandboxKind | None, typer.Option(help="What isolates the cases. Default: bubblewrap.")]
 JobsOption = Annotated[int | None, typer.Option("--jobs", "-j", min=1, max=1024, help="Default: one for each core.")]
+DevicesOption = Annotated[
+    str | None,
+    typer.Option("--devices", metavar="LIST", help="Accelerators to use, by index or id; or none. Default: all."),
+]
+LockClocksOption = Annotated[
+    int | None, typer.Option(metavar="MHZ", min=1, max=10_000, help="Hold a GPU's clock there while it is measured.")
+]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Log every build and case.")]
 LabelOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label to filter by later.")]
 DeadlineOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")]

@@ -27,6 +27,14 @@ def check_fits(server: str | None, jobs: int | None, detach: bool) -> None:
         raise InputError("--detach", "without a daemon nothing would go on running", "Add --server.")
 
 
+def choose_devices(server: str | None, allowed: str | None, lock_clocks: int | None) -> None:
+    from fumehood.devices import choice
+
+    if server and (allowed is not None or lock_clocks):
+        raise InputError("--devices, --lock-clocks", "a daemon has its own", "Leave them out, or give them to `serve`.")
+    choice.choose(allowed, lock_clocks)
+
+
 def start_workers(jobs: int | None, preload: str, most: int = 1024) -> "Workers":
     """First of all, so that they load while this process does."""
     from fumehood.devices.cores import usable_cores

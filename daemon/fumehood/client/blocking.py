@@ -19,7 +19,7 @@ from fumehood.files.package import check_apart, origin_of
 from fumehood.files.schema import validate
 from fumehood.kernels.options import Options
 from fumehood.results import AnyRecord, AnyResult, Entry, Event, assembled
-from fumehood.results.common import ProbeReport
+from fumehood.results.common import DeviceStatus, ProbeReport
 from fumehood.results.completion import CompletionResult, Round
 from fumehood.results.kernels import CaseSetInfo, Finished, Result
 from fumehood.v1 import fumehood_pb2 as pb
@@ -168,6 +168,15 @@ class Client:
     def probe(self, template: str | None = None, sandbox: str | None = None) -> list[ProbeReport]:
         response = self._call(self._stub.Probe, pb.ProbeRequest(template=template or "", sandbox=sandbox))
         return [wire.to_model(report, ProbeReport) for report in response.templates]
+
+    def devices(self) -> list[DeviceStatus]:
+        return [wire.to_model(one, DeviceStatus) for one in self._call(self._stub.ListDevices, pb.Empty()).devices]
+
+    def drain(self, device: str) -> DeviceStatus:
+        return wire.to_model(self._call(self._stub.DrainDevice, pb.DeviceName(name=device)), DeviceStatus)
+
+    def restore(self, device: str) -> DeviceStatus:
+        return wire.to_model(self._call(self._stub.RestoreDevice, pb.DeviceName(name=device)), DeviceStatus)
 
     def register(self, name: str, cases: Path | Mapping[str, str | bytes]) -> CaseSetInfo:
         request = pb.RegisterCaseSetRequest(name=name, cases=cases_input(self._connection, cases))

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -31,6 +32,7 @@ class Scheduler(Protocol):
     observer: BaseObserver
     is_draining: bool
     open_work: OpenWork
+    on_devices: Counter[frozenset[str]]
 
     def wake(self) -> None: ...
 
@@ -112,7 +114,9 @@ class Job:
         if self._work is None:
             scheduler = self._scheduler
             self._work = scheduler.open_work(
-                self.root, self.record, Surroundings(scheduler.jobs, scheduler.observer, self._guarded)
+                self.root,
+                self.record,
+                Surroundings(scheduler.jobs, scheduler.observer, self._guarded, scheduler.on_devices),
             )
             self._began = time.monotonic() - self.record.summary.seconds
             self.record.state = "running"

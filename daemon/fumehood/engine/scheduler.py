@@ -34,6 +34,7 @@ class Engine:
         self.observer = Observer()
         self.open_work = open_work
         self.active: dict[str, Job] = {}
+        self.on_devices: Counter[frozenset[str]] = Counter()
         self._workers = workers
         self._on_end = on_end
         self._queues: dict[str, dict[str, Job]] = {}  # the caller served longest ago comes first
@@ -153,6 +154,7 @@ class Engine:
 
     def _run(self, job: Job, step: Step) -> None:
         self._running[job.record.caller] += 1
+        self.on_devices[step.devices] += 1
         job.tasks.add(step.task)
         step.task.on_fault = partial(self._note_fault, job, step)
         asyncio.wrap_future(self._workers.submit(step.task)).add_done_callback(partial(self._step_ended, job, step))
@@ -163,6 +165,7 @@ class Engine:
 
     def _step_ended(self, job: Job, step: Step, done: asyncio.Future[Any]) -> None:
         self._running -= Counter([job.record.caller])
+        self.on_devices[step.devices] -= 1
         if step.case and not done.exception():
             self._known_hosts.add(_host_of(job))
         job.step_ended(step, done.exception() or done.result())

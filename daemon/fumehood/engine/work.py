@@ -1,6 +1,6 @@
 """What the scheduler needs of an evaluation, of whichever kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from watchdog.observers.api import BaseObserver
@@ -15,6 +15,7 @@ class Step(NamedTuple):
     task: Task
     then: Callable[[Any], None]  # gets the task's value, or its error
     case: str | None = None
+    devices: frozenset[str] = frozenset()  # it will hold one of these
 
 
 class Surroundings(NamedTuple):
@@ -22,6 +23,8 @@ class Surroundings(NamedTuple):
     observer: BaseObserver
     # Wraps whatever the work does unasked, so that the engine hears of it, and an error aborts the evaluation.
     guarded: Callable[[Callable[..., object]], Callable[..., None]]
+    # The running steps of all evaluations, by their `devices`. One more than those would only block a worker.
+    on_devices: Mapping[frozenset[str], int]
 
 
 class Work(Protocol):

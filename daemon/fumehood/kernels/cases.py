@@ -25,6 +25,7 @@ from fumehood.sandbox.contract import LimitChoices
 
 DECLARATION = "cases.toml"
 PUBLIC_FILE = "case.json"
+COMPILED = "torch.compile"  # as a baseline
 MAX_CASES = 200_000
 _MAX_PARAMS, _MAX_NESTING = 16_000, 16
 _ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._+-]{0,148}[A-Za-z0-9_+-])?")
@@ -49,6 +50,7 @@ class Case(LimitChoices):
     baseline: RelativePath | None = None
     repeats: int | None = Field(None, ge=1, le=10_000)
     cores: int = Field(1, ge=1)
+    tf32: bool = False
 
     @field_validator("id")
     @classmethod
@@ -80,6 +82,8 @@ class Case(LimitChoices):
             raise ValueError("`problem` must name a Python file", "End its name in .py.")
         if not self.problem and not self.expect and (self.compare or self.has_number_rules):
             raise ValueError("there is a way to compare, but nothing to compare with", "Add `expect` or `problem`.")
+        if self.baseline == COMPILED and not self.problem:
+            raise ValueError(f"{COMPILED} needs a reference to compile", "Add `problem`, or name a snapshot.")
         if self.compare in ("bytes", "text") and self.has_number_rules:
             raise ValueError(f"a tolerance or `dtype` has no effect on {self.compare}", 'Set compare = "numbers".')
         names = [PUBLIC_FILE, *map(posixpath.basename, self.inputs)]
@@ -87,6 +91,10 @@ class Case(LimitChoices):
             clash = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"two files of the workspace would be named {clash!r}", "Rename one of the `inputs`.")
         return self
+
+    @property
+    def baseline_folder(self) -> str | None:
+        return None if self.baseline == COMPILED else self.baseline
 
     @property
     def has_number_rules(self) -> bool:
@@ -144,7 +152,7 @@ class CaseSet(BaseModel):
         """That the files and the kernel which a case names are what it takes them for."""
         named: list[tuple[str, str | None, str | None]] = [
             ("problem", case.problem, "file"),
-            ("baseline", case.baseline, "folder"),
+            ("baseline", case.baseline_folder, "folder"),
         ]
         named += [("inputs", path, None) for path in case.inputs]
         named += [("expect", path, "file") for path in case.expect.values()]
@@ -213,7 +221,7 @@ def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Case]]:
         entry = validate(CaseEntry, merged(declared.defaults, table), where, key)
         case_set.check(entry, blobs, f"{where}: {key}")
         case_set.bulk.update(entry.inputs, entry.expect.values())
-        case_set.answers.update(filter(None, (entry.problem, entry.baseline, *entry.expect.values())))
+        case_set.answers.update(filter(None, (entry.problem, entry.baseline_folder, *entry.expect.values())))
         if len(cases) + math.prod(map(len, entry.matrix.values())) > MAX_CASES:
             raise InputError(f"{where}: {key}", f"there are more than {MAX_CASES:,} cases", "Split the case set.")
         for case in _expanded(entry, where, key):

@@ -6,15 +6,18 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
+from fumehood.devices.device import Device
+from fumehood.devices.pool import Pool
 from fumehood.engine.root import Root
 from fumehood.files.tree import Tree
 from fumehood.kernels.audit import Audit
 from fumehood.kernels.forbidden import Forbidden
 from fumehood.kernels.mentions import Data, Mentions
-from fumehood.kernels.plan import Plan
+from fumehood.kernels.plan import CANDIDATE, Plan
 from fumehood.kernels.probe import TOOLCHAINS
 from fumehood.sandbox.backends import backend
 from fumehood.sandbox.contract import CASES, Limits, Spec
+from fumehood.sandbox.probe import pool_of
 from fumehood.sandbox.session import Session
 from fumehood.sandbox.workspace import room_for
 
@@ -25,7 +28,7 @@ class Context:
         self.plan = Plan.model_validate_json(root.plan.read_bytes())
         self._ids = set(self.plan.case_set.ids)
         self._backend = backend(self.plan.sandbox, root.path.parents[1])
-        self._toolchains = TOOLCHAINS.validate_json(root.toolchains.read_bytes())
+        self.toolchains = TOOLCHAINS.validate_json(root.toolchains.read_bytes())
 
     def sandbox(
         self,
@@ -35,10 +38,18 @@ class Context:
         limits: Limits,
         audit: Audit | None,
         with_numpy: bool = False,
+        device: Device | None = None,
     ) -> Session:
         """Started, with room for `tree`, and still empty."""
-        spec = Spec(f"{CASES}/{name}", self._toolchains[snapshot], limits, with_numpy)
+        spec = Spec(f"{CASES}/{name}", self.toolchains[snapshot], limits, with_numpy, device)
         return Session(self._backend, spec, room_for(tree), audit.witness if audit else lambda _: None)
+
+    @cached_property
+    def pool(self) -> Pool | None:
+        """None if its kernels run on the CPU."""
+        toolchain, declaration = self.toolchains[CANDIDATE], self.plan.templates[CANDIDATE].declaration
+        state = self.root.path.parents[1]
+        return pool_of(toolchain, declaration, self.plan.sandbox, state) if toolchain.devices else None
 
     def audit(
         self,
@@ -51,7 +62,7 @@ class Context:
     @cached_property
     def _forbidden(self) -> Forbidden:
         plan = self.plan
-        toolchains = self._toolchains.values()
+        toolchains = self.toolchains.values()
         masks = [mask.target for toolchain in toolchains for mask in toolchain.masks]
         return Forbidden(
             self.root.id,
@@ -71,6 +82,11 @@ class Context:
         return id in self._ids or any(map(os.path.exists, dropped))
 
 
-@lru_cache(maxsize=8)
 def context_of(root: Path) -> Context:
+    """A resumed evaluation is probed anew, and may then have other devices."""
+    return _context(root, Root(root).toolchains.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _context(root: Path, probed: int) -> Context:
     return Context(Root(root))

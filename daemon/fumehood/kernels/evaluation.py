@@ -13,7 +13,7 @@ from fumehood.devices.cores import usable_cores
 from fumehood.engine.ledger import Ledger
 from fumehood.engine.root import CANCEL, CLOSE, Root
 from fumehood.engine.work import Step, Surroundings
-from fumehood.errors import HarnessError, InputError
+from fumehood.errors import HarnessError, InputError, ProbeFailed
 from fumehood.files.drops import Drop, Drops, Watch, is_drop, read_drop
 from fumehood.files.schema import validate
 from fumehood.kernels.build import Build, Recipe, run_build
@@ -21,7 +21,7 @@ from fumehood.kernels.cases import Case
 from fumehood.kernels.execute import proof_of, recipes_for, run_case, why_invalid
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.plan import CANDIDATE, Plan, check_case
-from fumehood.kernels.probe import probe_evaluation
+from fumehood.kernels.probe import Probed, probe_evaluation
 from fumehood.results.common import CheckResult
 from fumehood.results.kernels import CaseResult, Failure, Finished, Proof, Record
 from fumehood.sandbox.probe import raise_if_failed
@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 class Evaluation:
     def __init__(self, root: Root, record: Record, surroundings: Surroundings) -> None:
-        jobs, observer, guarded = surroundings
+        jobs, observer, guarded, self._on_devices = surroundings
         self._root = root
         self._record = record
         self._jobs = jobs
@@ -48,8 +48,11 @@ class Evaluation:
             self._positions.setdefault(id, len(self._positions))
         self._unread = deque(self._plan.chosen)
         self._steps: deque[Step] = deque()
+        self._for_devices: deque[Step] = deque()
+        self._devices: frozenset[str] = frozenset()
         self._waiting: dict[Recipe, list[Case]] = {}
         self._built: dict[Recipe, HarnessError | None] = {}
+        self._early: list[Case] = []  # dropped before the devices were known
         self._probing = self._probed = False
         self._drops = Drops(root.publish, self._case_dropped, guarded(self._case_refused))
         self._guarded = guarded
@@ -74,7 +77,8 @@ class Evaluation:
 
     @property
     def has_more_to_read(self) -> bool:
-        return self._probed and bool(self._unread) and sum(map(len, self._waiting.values())) < _READ_AHEAD
+        ahead = len(self._for_devices) + sum(map(len, self._waiting.values()))
+        return self._probed and bool(self._unread) and ahead < _READ_AHEAD
 
     def next_step(self, host_is_known: bool) -> Step | None:
         """With `host_is_known`, even the check that a sandbox starts may be remembered."""
@@ -85,6 +89,8 @@ class Evaluation:
             if self._steps or not self.has_more_to_read:
                 break
             self._read(self._unread.popleft())
+        if self._for_devices and self._on_devices[self._devices] < len(self._devices):
+            return self._for_devices.popleft()
         return self._steps.popleft() if self._probed and self._steps else None
 
     def pause(self) -> None:
@@ -95,15 +101,17 @@ class Evaluation:
         for id in self._positions.keys() - self._finished:
             self._take_proof(id)
 
-    def _probe_ended(self, outcome: tuple[list[CheckResult], str] | HarnessError) -> None:
+    def _probe_ended(self, outcome: Probed | HarnessError) -> None:
         if isinstance(outcome, HarnessError):
             raise outcome
-        plan, (checks, template) = self._plan, outcome
+        plan, (checks, template, self._devices) = self._plan, outcome
         detail = plan.incomplete or f"{len(plan.snapshots[CANDIDATE].tree)} files and folders, no source missing"
         self._record.probe = [CheckResult(check="snapshot", ok=not plan.incomplete, detail=detail), *checks]
         raise_if_failed(checks, f"the template {template}")
         self._probed = True
         self._root.save(self._record, durably=True)
+        while self._early:
+            self._start(self._early.pop(0))
 
     def _published(self, name: str) -> None:
         if self._is_new_case(name):
@@ -171,8 +179,8 @@ class Evaluation:
         self._plan.case_set.check(case, self._root.blobs, str(path))
         if case.id != path.stem:
             raise InputError(f"{path}: id", "it is not the file's name", "Leave it out.")
-        baseline = self._plan.snapshots.get(case.baseline or "")
-        if case.baseline and (baseline is None or case.kernel not in baseline.kernels):
+        baseline = self._plan.snapshots.get(case.baseline_folder or "")
+        if case.baseline_folder and (baseline is None or case.kernel not in baseline.kernels):
             raise InputError(
                 f"{path}: baseline", "no case of the case set uses it for this kernel", "Name one that does."
             )
@@ -180,6 +188,9 @@ class Evaluation:
 
     def _start(self, case: Case) -> None:
         """Make the case a step, or let it wait for the first of its builds that is not sealed."""
+        if not self._probed:
+            self._early.append(case)
+            return
         if invalid := why_invalid(self._plan, case):
             self._prove(proof_of(case, invalid))
             return
@@ -190,16 +201,17 @@ class Evaluation:
             if recipe not in self._built:
                 if recipe not in self._waiting:
                     cores = max(1, self._jobs // len(self._plan.snapshots[recipe.snapshot].kernels))
-                    task = Task(run_build, self._root.path, recipe, cores, shared)
+                    # A device would stand idle while its case waits for a core.
+                    task = Task(run_build, self._root.path, recipe, 1 if self._devices else cores, shared)
                     self._steps.append(Step(task, partial(self._build_ended, recipe)))
                 self._waiting.setdefault(recipe, []).append(case)
                 return
             if error := self._built[recipe]:
                 self._case_ended(case, error)
                 return
-        self._steps.append(
-            Step(Task(run_case, self._root.path, case, shared), partial(self._case_ended, case), case.id)
-        )
+        task = Task(run_case, self._root.path, case, shared)
+        step = Step(task, partial(self._case_ended, case), case.id, self._devices)
+        (self._for_devices if self._devices else self._steps).append(step)
 
     def _was_sealed(self, recipe: Recipe) -> bool:
         with suppress(FileNotFoundError, ValidationError):
@@ -213,6 +225,8 @@ class Evaluation:
             self._start(case)
 
     def _case_ended(self, case: Case, error: HarnessError | None) -> None:
+        if isinstance(error, ProbeFailed):  # no device is left, so the rest can wait for `resume`
+            raise error
         if not self._take_proof(case.id):
             self._prove(proof_of(case, Failure("harness_error", "harness", "harness", str(error)).outcome))
 

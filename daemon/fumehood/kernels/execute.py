@@ -1,9 +1,12 @@
 """Runs one published case in a worker, and writes its proof."""
 
+from functools import partial
 from pathlib import Path
 
 from fumehood.cancellation import Abandoned
 from fumehood.devices.cores import lease
+from fumehood.devices.device import Device
+from fumehood.devices.pool import FaultFollowed
 from fumehood.errors import HarnessError, suggestion
 from fumehood.kernels.audit import MAX_RECORDS, contaminated
 from fumehood.kernels.build import Build, Recipe, recipe_for, sealed
@@ -30,7 +33,7 @@ def why_invalid(plan: Plan, case: Case) -> Outcome | None:
 
 def recipes_for(plan: Plan, case: Case) -> list[Recipe]:
     """The builds that must be sealed before the case runs: the candidate's first."""
-    return [recipe_for(plan, case, snapshot) for snapshot in (CANDIDATE, case.baseline) if snapshot is not None]
+    return [recipe_for(plan, case, snapshot) for snapshot in (CANDIDATE, case.baseline_folder) if snapshot is not None]
 
 
 def proof_of(case: Case, outcome: Outcome) -> Proof:
@@ -96,9 +99,23 @@ def _run(trial: Trial, baseline: list[Build], shared: bool) -> Outcome:
         raise CaseSetFault("baseline_failed", f"The baseline {case.baseline} failed. {baseline[0].failure.detail}")
     # A function's rounds are too short to survive a neighbour, so it always has its cores alone.
     trial.shared_cores = shared and not case.problem
-    with lease(case.cores, case.cores, trial.shared_cores) as trial.cores:
-        if case.problem:
-            from fumehood.kernels.referee import run_function  # numpy is slow to import
+    if not (pool := trial.context.pool):
+        return _measure(trial, None)
+    try:
+        outcome, use = pool.run(partial(_measure, trial))
+    except FaultFollowed as fault:
+        raise Failure("crashed", "run", "device_fault", str(fault)) from None
+    return outcome.model_copy(update={"device": use})
 
-            return run_function(trial)
-        return run_program(trial)
+
+def _measure(trial: Trial, device: Device | None) -> Outcome:
+    trial.device = device
+    with lease(trial.case.cores, trial.case.cores, trial.shared_cores) as trial.cores:
+        try:
+            if trial.case.problem:
+                from fumehood.kernels.function import run_function  # numpy is slow to import
+
+                return run_function(trial)
+            return run_program(trial)
+        except Failure as failure:
+            return failure.outcome

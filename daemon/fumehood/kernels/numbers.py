@@ -6,13 +6,18 @@ import itertools
 import math
 import re
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fumehood.kernels.cases import Case
-from fumehood.kernels.compare import Array, Comparison, default_rtol, has_nan, subscript
+from fumehood.kernels.link import failure_for
 from fumehood.results.kernels import Failure
+from fumehood_agent.driver.compare import Comparison, Rules, has_nan, subscript
+from fumehood_agent.driver.protocol import DTYPES, Complaint
+
+Array = NDArray[Any]
 
 _WORD = re.compile(rb"[^\s,;\[\]()=:]+")
 _TEXT_RTOL = 1e-4  # text has no type, and printf's six digits are about a float32's worth
@@ -63,8 +68,12 @@ def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: C
             count = "more" if got.values.size > shape[0] else f"{got.values.size:,}"
             detail = f"{name} has {count} values, expected {shape[0]:,}."
         raise Failure("wrong", "check", "wrong_shape", detail)
-    comparison = Comparison(case, _TEXT_RTOL if expected.is_text else default_rtol(expected.values.dtype))
-    comparison.check(got.values, expected.values, place)
+    default_rtol = _TEXT_RTOL if expected.is_text else DTYPES[expected.values.dtype.name].rtol
+    comparison = Comparison(Rules(case.rtol, case.atol, case.equal_nan), default_rtol)
+    try:
+        comparison.check(got.values, expected.values, place)
+    except Complaint as complaint:
+        raise failure_for(*complaint.args) from None
     return comparison.max_error
 
 

@@ -19,7 +19,7 @@ from fumehood.files.permit import ANYTHING, Permit
 from fumehood.files.tree import is_within, subtree
 from fumehood.kernels.cases import Case, CaseSet, choose, kind_mismatch, load_cases
 from fumehood.kernels.expected import check_answers
-from fumehood.kernels.options import Options
+from fumehood.kernels.options import Options, TimingMode
 from fumehood.kernels.snapshot import Snapshot, load_snapshot
 from fumehood.results.common import OPERATOR, Host, Source, check_labels
 from fumehood.results.kernels import Record, Summary
@@ -62,6 +62,8 @@ class Plan(BaseModel):
     case_set_paths: list[str]
     snapshot_paths: list[str]
     forbidden: list[str]
+    timing: TimingMode = "full"
+    profile: bool = False
 
 
 def accept(request: Request, root: Root, state: State, templates: Templates) -> Record:
@@ -120,7 +122,7 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
     declared_in = where if case_set.template else code.shown_as / candidate.declaration
     template = (request.template or _named_template(candidate, templates, declared_in)).freeze(root.blobs)
     snapshots, frozen = {CANDIDATE: candidate}, {CANDIDATE: template}
-    for folder in sorted({case.baseline for case in (all_cases if options.open else chosen) if case.baseline}):
+    for folder in sorted({case.baseline_folder or "" for case in (all_cases if options.open else chosen)} - {""}):
         package = Package(subtree(case_set.tree, folder), root.blobs, folder, cases.shown_as / folder)
         snapshots[folder] = baseline = load_snapshot(package, case_set.template, case_set.kernels)
         _check_baseline(baseline, [case for case in chosen if case.baseline == folder], package.shown_as)
@@ -142,6 +144,8 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
         case_set_paths=_spellings(cases.origin),
         snapshot_paths=_spellings(code.origin) if isinstance(request.snapshot, Path) else [],
         forbidden=forbidden,
+        timing=options.timing,
+        profile=options.profile,
     )
     root.write(root.plan, plan.model_dump_json())
     for case in chosen:

@@ -1,10 +1,12 @@
 """The probe of one evaluation's templates."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from fumehood.engine.root import Root, State
+from fumehood.errors import ProbeFailed
 from fumehood.kernels.plan import CANDIDATE, Plan
 from fumehood.results.common import CheckResult
 from fumehood.sandbox.contract import Toolchain
@@ -13,8 +15,14 @@ from fumehood.sandbox.probe import Prober
 TOOLCHAINS = TypeAdapter(dict[str, Toolchain])
 
 
-def probe_evaluation(path: Path, host_is_known: bool) -> tuple[list[CheckResult], str]:
-    """Returns the checks and their template's name. If all is well, it leaves the toolchains in the root."""
+class Probed(NamedTuple):
+    checks: list[CheckResult]
+    template: str  # whose they are
+    devices: frozenset[str] = frozenset()
+
+
+def probe_evaluation(path: Path, host_is_known: bool) -> Probed:
+    """If all is well, it leaves the toolchains in the root."""
     root, state = Root(path), State(path.parents[1])
     plan = Plan.model_validate_json(root.plan.read_bytes())
     # The answers matter apart from their folder where a template mounts a part of it.
@@ -25,7 +33,11 @@ def probe_evaluation(path: Path, host_is_known: bool) -> tuple[list[CheckResult]
         if frozen.digest not in probers:
             prober = probers[frozen.digest] = Prober(frozen.thaw(root.blobs), plan.sandbox, state.path)
             if not prober.run(private, recall=True, host_is_known=host_is_known):
-                return prober.checks, frozen.name
+                return Probed(prober.checks, frozen.name)
     toolchains = {key: probers[frozen.digest].toolchain for key, frozen in plan.templates.items()}
+    devices = {key: frozenset(device.id for device in toolchain.devices) for key, toolchain in toolchains.items()}
+    if other := next((key for key in devices if devices[key] != devices[CANDIDATE]), None):
+        cause = f"The template of the baseline {other} runs on another device than the candidate's."
+        raise ProbeFailed(cause, "A speedup is measured on one device: give both the same template.")
     root.write(root.toolchains, TOOLCHAINS.dump_json(toolchains))
-    return probers[plan.templates[CANDIDATE].digest].checks, plan.templates[CANDIDATE].name
+    return Probed(probers[plan.templates[CANDIDATE].digest].checks, plan.templates[CANDIDATE].name, devices[CANDIDATE])

@@ -1,5 +1,6 @@
 """Program kernels: a fresh sandbox for each run, timed by the agent, and every run checked and audited."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from fumehood.kernels.commands import expand
 from fumehood.kernels.endings import failure_of
 from fumehood.kernels.expected import check_outputs
 from fumehood.kernels.plan import CANDIDATE
+from fumehood.kernels.profile import read_profile, wrapper_for
 from fumehood.kernels.sampling import measure, reason_to_stop
 from fumehood.kernels.trial import Trial, blamed_on_baseline
 from fumehood.results.kernels import Outcome
@@ -17,19 +19,32 @@ from fumehood.sandbox.session import Session
 
 def run_program(trial: Trial) -> Outcome:
     """Ends early if the audit finds something, which then overrules the outcome."""
-    case = trial.case
+    outcome = _time(trial)
+    if not trial.is_timed:
+        outcome = Outcome(verdict="correct", max_error=outcome.max_error)
+    if trial.wants_profile:
+        start = trial.starting_files(trial.built(CANDIDATE))
+        with _finished_run(trial, CANDIDATE, start, wrapper_for(trial, whole_program=True)) as session:
+            trial.audit.examine(session, start)
+            outcome.profile = read_profile(trial, session, session.counters)
+    return outcome
+
+
+def _time(trial: Trial) -> Outcome:
+    case, repeats = trial.case, trial.case.repeats if trial.is_timed else 1
     own: list[float] = []
     baseline: list[float] = []
     errors: list[float] = []
     start = trial.starting_files(trial.built(CANDIDATE))
     began = time.monotonic()
     while True:
-        if case.baseline:
+        if case.baseline and trial.is_timed:
             baseline.append(_time_baseline(trial, case.baseline))
         with _finished_run(trial, CANDIDATE, start) as session:
             files = trial.audit.examine(session, start)
             own.append(session.finish().seconds)
-            stop = reason_to_stop([own, baseline] if baseline else [own], case.repeats, time.monotonic() - began)
+            series = [own, baseline] if baseline else [own]
+            stop = reason_to_stop(series, repeats, time.monotonic() - began, trial.is_quick)
             try:
                 error = _check(trial, session, files)
             except Exception:
@@ -50,10 +65,11 @@ def _time_baseline(trial: Trial, snapshot: str) -> float:
 
 
 @contextmanager
-def _finished_run(trial: Trial, snapshot: str, start: Tree) -> Iterator[Session]:
+def _finished_run(trial: Trial, snapshot: str, start: Tree, wrapper: str = "") -> Iterator[Session]:
+    command = expand(trial.kernel(snapshot).run or "", trial.case.params)
     with trial.sandbox(snapshot, start, audited=snapshot == CANDIDATE) as session:
         trial.fill(session, start)
-        session.run(expand(trial.kernel(snapshot).run or "", trial.case.params))
+        session.run(wrapper.replace("{command}", shlex.join(["sh", "-c", command])) or command)
         yield session
 
 

@@ -34,9 +34,13 @@ def _order_statistic(count: int) -> tuple[int, float]:
     return outside, round(1 - 2 * tail / 2**count, 4)
 
 
-def reason_to_stop(series: list[list[float]], repeats: int | None, elapsed: float) -> StopReason | None:
+def reason_to_stop(
+    series: list[list[float]], repeats: int | None, elapsed: float, quick: bool = False
+) -> StopReason | None:
     """`series` holds the candidate's samples, and the baseline's if there is one."""
     count = min(map(len, series))
+    if quick and count >= _FEWEST:
+        return "quick"
     if repeats is not None:
         return "repeats" if count >= repeats else None
     if count < _ENOUGH_FOR_AN_INTERVAL:

@@ -46,6 +46,10 @@ class Kernel(Declaration):
     def entry_file(self) -> str | None:
         return self.entry.partition(":")[0] if self.entry else None
 
+    @property
+    def is_python(self) -> bool:
+        return (self.entry_file or "").endswith(".py")
+
     def build_command(self, name: str, default: DefaultBuild) -> str:
         """Before a case's parameters are put in. Empty if there is nothing to build."""
         if self.build is not None:
@@ -83,7 +87,7 @@ class Snapshot(BaseModel):
         """Which declared file of a kernel is absent, as a sentence."""
         kernel = self.kernels[name]
         needed = list(kernel.sources)
-        if kernel.entry_file and kernel.entry_file.endswith(".py") and kernel.build is None:
+        if kernel.entry_file and kernel.is_python and kernel.build is None:
             needed.append(kernel.entry_file)
         for path in needed:
             if path not in self.tree:

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fumehood.devices.device import Device
 from fumehood.files.tree import Tree, parents
 from fumehood.kernels.audit import mapped
 from fumehood.kernels.build import recipe_for, sealed
@@ -18,6 +19,7 @@ from fumehood.results.kernels import Failure, Measurement, Outcome, StopReason, 
 from fumehood.sandbox.contract import Limits
 from fumehood.sandbox.session import Session
 from fumehood.text import printable
+from fumehood_agent.driver.protocol import Task
 
 
 class Trial:
@@ -29,7 +31,40 @@ class Trial:
         self.artifacts: dict[str, str] = {}
         self.cores: list[int] = []
         self.shared_cores = False
+        self.device: Device | None = None
+        self._template = context.plan.templates[CANDIDATE].declaration
         self._inputs = context.plan.case_set.inputs_of(case)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.context.plan.timing != "none" and (bool(self.device) or self._template.device.cpu == "timed")
+
+    @property
+    def is_quick(self) -> bool:
+        return self.context.plan.timing == "quick"
+
+    @property
+    def has_events(self) -> bool:
+        """Whether the device has a clock of its own. OpenCL has one even on the CPU."""
+        device = self._template.device
+        return bool(device.chip) and (bool(self.device) or not device.own_memory)
+
+    @property
+    def wants_profile(self) -> bool:
+        return self.context.plan.profile and self.audit.is_clean
+
+    @property
+    def trusted_limits(self) -> Limits:
+        """The case set's own code keeps the template's limits, or the case's where those are wider."""
+        limits = self._template.case_limits
+        return limits._replace(
+            timeout=max(limits.timeout, self.limits.timeout), memory=max(limits.memory, self.limits.memory)
+        )
+
+    def task(self, snapshot: str, role: str, entry: str) -> Task:
+        template = self.context.plan.templates[snapshot].declaration
+        own_memory = template.device.own_memory and self.device is not None
+        return Task(role, entry, template.device.chip, template.arrays, own_memory, self.case.tf32)
 
     def kernel(self, snapshot: str) -> Kernel:
         return self.context.plan.snapshots[snapshot].kernels[self.case.kernel]
@@ -51,7 +86,8 @@ class Trial:
         limits: Limits | None = None,
     ) -> Session:
         audit = self.audit if audited else None
-        return self.context.sandbox(snapshot, self.case.id, files, limits or self.limits, audit, with_numpy)
+        limits = limits or self.limits
+        return self.context.sandbox(snapshot, self.case.id, files, limits, audit, with_numpy, self.device)
 
     def fill(self, session: Session, files: Tree) -> None:
         session.workspace.fill(files, self.context.root.blobs)
@@ -81,7 +117,7 @@ class Trial:
     ) -> Outcome:
         timing = Timing(
             **dict(own),
-            method="referee" if self.case.problem else "agent",
+            method="agent" if not self.case.problem else "referee_device" if self.device else "referee",
             stopped_by=stopped_by,
             cores=len(self.cores),
             shared_cores=self.shared_cores,
@@ -115,6 +151,8 @@ def blamed_on_baseline(case: Case) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
+        if failure.outcome.reason == "busy_device":  # only the candidate can have left it so
+            raise
         raise CaseSetFault(
             "baseline_failed", f"The baseline {case.baseline} failed. {failure.outcome.detail}"
         ) from None

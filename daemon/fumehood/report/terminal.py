@@ -8,12 +8,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fumehood.results import AnyRecord
-from fumehood.results.common import CheckResult, ProbeReport
+from fumehood.results.common import CheckResult, DeviceStatus, ProbeReport
 from fumehood.results.kernels import CaseResult, CaseSetInfo, Result
 
 _STYLES = {
     "correct": "green",
     "done": "green",
+    "free": "green",
+    "leased": "green",
+    "drained": "yellow",
     "contaminated": "magenta",
     "rejected": "magenta",
     "harness_error": "yellow",
@@ -33,10 +36,13 @@ def duration(seconds: float) -> str:
 
 def show_result(console: Console, result: Result, everything: bool = False) -> None:
     """A long result shows its failures first, and says what it left out."""
+    chips = "".join(f", {name}" for name in sorted({case.device.name for case in result.cases if case.device}))
     console.print(
-        Text.assemble((result.snapshot.name, "bold"), f" on {result.case_set.name}, template {result.template.name}")
+        Text.assemble(
+            (result.snapshot.name, "bold"), f" on {result.case_set.name}, template {result.template.name}{chips}"
+        )
     )
-    if any(not check.ok for check in result.probe):
+    if any(check.required and not check.ok for check in result.probe):
         console.print()
         show_checks(console, result.probe)
     failed = [case for case in result.cases if case.verdict != "correct"]
@@ -48,6 +54,7 @@ def show_result(console: Console, result: Result, everything: bool = False) -> N
         _show_cases(console, rows)
     if len(rows) < len(result.cases):
         console.print(Text(f"… and {len(result.cases) - len(rows):,} more: fumehood show {result.id} --all", "dim"))
+    _show_profiles(console, [case for case in rows if case.profile][: None if everything else _MOST_DETAILS])
     _show_details(console, failed, everything)
     _show_contamination(console, result, everything)
     console.print()
@@ -96,6 +103,14 @@ def show_case_sets(console: Console, infos: Iterable[CaseSetInfo]) -> None:
     console.print(table if table.rows else Text("No case sets are registered."))
 
 
+def show_devices(console: Console, statuses: Iterable[DeviceStatus]) -> None:
+    table = new_table("index", "id", "name", "state", "templates", "reason")
+    for one in statuses:
+        state = Text(one.state, _STYLES.get(one.state, "red"))
+        table.add_row(*map(Text, (one.index, one.id, one.name)), state, Text(" ".join(one.templates)), Text(one.reason))
+    console.print(table if table.rows else Text("No accelerator is present and allowed. `fumehood probe` says more."))
+
+
 def new_table(*headings: str) -> Table:
     columns = (
         Column(h.lstrip(">"), justify="right" if h.startswith(">") else "left", overflow="fold") for h in headings
@@ -107,20 +122,57 @@ def _times(speedup: float | None) -> str:
     return "" if speedup is None else f"{speedup:.2f}x" if speedup >= 0.1 else f"{speedup:.2g}x"
 
 
-def _show_cases(console: Console, cases: list[CaseResult]) -> None:
-    table = new_table("case", "verdict", ">median", ">interval", ">speedup")
+def _rate(per_second: float | None, unit: str) -> str:
+    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("", 1)):
+        if per_second and (per_second >= scale or not prefix):
+            return f"{per_second / scale:#.3g}".rstrip(".") + f" {prefix}{unit}/s"
+    return ""
+
+
+def _figures(case: CaseResult) -> dict[str, str]:
+    if not (timing := case.timing):
+        return {}
+    low, high = timing.interval
+    return {
+        "median": duration(timing.seconds),
+        "interval": f"{duration(low)} to {duration(high)}" if len(timing.samples) > 1 else "",
+        "speedup": _times(case.speedup) + "*" * timing.overhead_explains_speedup,
+        "by events": duration(timing.device_seconds) if timing.device_seconds else "",
+        "bandwidth": _rate(timing.bytes_per_second, "B"),
+        "compute": _rate(timing.flops_per_second, "FLOP"),
+    }
+
+
+def _show_profiles(console: Console, cases: list[CaseResult]) -> None:
     for case in cases:
-        figures = ["", "", ""]
-        if timing := case.timing:
-            low, high = timing.interval
-            interval = f"{duration(low)} to {duration(high)}" if len(timing.samples) > 1 else ""
-            figures = [
-                duration(timing.seconds),
-                interval,
-                _times(case.speedup) + "*" * timing.overhead_explains_speedup,
-            ]
-        table.add_row(Text(case.id), Text(case.verdict, _STYLES.get(case.verdict, "red")), *map(Text, figures))
+        assert case.profile is not None
+        profile = case.profile
+        console.print()
+        console.print(Text.assemble((case.id, "bold"), f", profiled by {profile.tool}"))
+        table = new_table("kernel", ">launches", ">time", ">occupancy", ">memory", ">compute")
+        for kernel in profile.kernels[:_MOST_DETAILS]:
+            shares = kernel.occupancy, kernel.memory_throughput, kernel.compute_throughput
+            cells = [kernel.name[:80], str(kernel.launches), duration(kernel.seconds)]
+            table.add_row(*map(Text, cells + ["" if share is None else f"{share:.0%}" for share in shares]))
+        counted = [
+            f"{name.replace('_', ' ')} {duration(value) if name.endswith('seconds') else format(value, ',.0f')}"
+            for name, value in profile.counters.items()
+        ]
+        shown = table if table.rows else Text(profile.detail or ", ".join(counted))
+        console.print(Padding(shown, (0, 0, 0, 2), expand=False))
+
+
+def _show_cases(console: Console, cases: list[CaseResult]) -> None:
+    rows = [_figures(case) for case in cases]
+    extras = [name for name in ("by events", "bandwidth", "compute") if any(row.get(name) for row in rows)]
+    columns = ["median", "interval", "speedup", *extras]
+    table = new_table("case", "verdict", *(f">{name}" for name in columns))
+    for case, row in zip(cases, rows, strict=True):
+        figures = (Text(row.get(name, "")) for name in columns)
+        table.add_row(Text(case.id), Text(case.verdict, _STYLES.get(case.verdict, "red")), *figures)
     console.print(table)
+    if any(case.device and case.device.throttled for case in cases):
+        console.print(Text("The device throttled itself in every attempt at some cases, which slowed them.", "yellow"))
     if any(case.timing and case.timing.overhead_explains_speedup for case in cases):
         console.print(Text("* The cost of a call explains this speedup. Use a larger case.", "dim"))
     if any(case.timing and case.timing.shared_cores for case in cases):

@@ -62,7 +62,7 @@ class Sandbox:
                 cwd="/",
                 user=self.owner,
                 group=self.owner,
-                extra_groups=None if self.owner is None else [],
+                extra_groups=None if self.owner is None else spec.groups,
             )
 
     def stop(self) -> None:
@@ -112,6 +112,7 @@ def _options(spec: Spec, room: int, as_root: bool) -> Iterator[str]:
     steps: list[tuple[str, tuple[str, ...]]] = [
         (target, ("--ro-bind", staged(source) if as_root else source, target)) for source, target in spec.mounts
     ]
+    steps += [(node, ("--dev-bind", staged(source) if as_root else source, node)) for source, node in spec.nodes]
     masks = spec.masks
     for target, is_folder in masks:
         steps.append((target, ("--tmpfs", target) if is_folder else ("--ro-bind", "/dev/null", target)))

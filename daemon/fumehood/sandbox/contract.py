@@ -1,11 +1,14 @@
 """What a sandbox is asked for, and what a backend must provide."""
 
+import os
 import socket
+import stat
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
 
+from fumehood.devices.device import Device, Tool
 from fumehood.files.schema import Declaration
 from fumehood.files.tree import is_within
 from fumehood.sandbox.kinds import SandboxKind as SandboxKind
@@ -14,7 +17,10 @@ ROOT = "/eval"
 CASES = f"{ROOT}/cases"
 RUNTIME = "/opt/fumehood"
 PACKAGES = "/opt/packages"
+DRIVER = "/opt/driver"
 
+_FOR_DRIVERS = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
+_CORES = "/sys/devices/system/cpu"  # hidden, because a lock on one of its folders is a lease
 _BYTE_SIZE = TypeAdapter(ByteSize)
 
 
@@ -78,6 +84,8 @@ class Toolchain(BaseModel):
     numpy_mounts: list[Mount]  # only a driver of Python code needs these
     masks: list[Mask]
     environment: dict[str, str]
+    tool: Tool | None = None
+    devices: list[Device] = []  # a sandbox sees one of them at most. With none, kernels run on the CPU
 
 
 @dataclass(frozen=True)
@@ -86,14 +94,38 @@ class Spec:
     toolchain: Toolchain
     limits: Limits
     with_numpy: bool = False
+    device: Device | None = None
 
     @property
     def mounts(self) -> list[Mount]:
-        return self.toolchain.mounts + (self.toolchain.numpy_mounts if self.with_numpy else [])
+        mounts = self.toolchain.mounts + (self.toolchain.numpy_mounts if self.with_numpy else [])
+        if self.device:
+            mounts += [Mount(source, f"{DRIVER}/{name}") for name, source in self.device.libraries.items()]
+            mounts += [Mount(path, path) for path in _FOR_DRIVERS if os.path.isdir(path)]
+        return mounts
+
+    @property
+    def nodes(self) -> list[Mount]:
+        return [Mount(os.path.realpath(node), node) for node in (self.device.nodes if self.device else ())]
+
+    @property
+    def groups(self) -> list[int]:
+        """Those that it needs in order to open its nodes, such as `render`. Never root's."""
+        statuses = [os.stat(node.source) for node in self.nodes]
+        return sorted({status.st_gid for status in statuses if status.st_gid and not status.st_mode & stat.S_IWOTH})
+
+    @property
+    def environment(self) -> dict[str, str]:
+        variables = self.toolchain.environment
+        if not self.device:
+            return variables
+        libraries = ":".join(filter(None, [DRIVER, variables.get("LD_LIBRARY_PATH")]))
+        return variables | {"FUMEHOOD_DEVICE": self.device.id, "LD_LIBRARY_PATH": libraries} | self.device.environment
 
     @property
     def masks(self) -> list[Mask]:
-        return [mask for mask in self.toolchain.masks if any(is_within(mask.target, m.target) for m in self.mounts)]
+        masks, mounts = [*self.toolchain.masks, Mask(_CORES, True)], self.mounts
+        return [mask for mask in masks if any(is_within(mask.target, mount.target) for mount in mounts)]
 
     @property
     def most_processes(self) -> int:

@@ -157,10 +157,11 @@ class Container:
 def _settings(engine: Docker, spec: Spec, room: int, channel: Path, owner: int | None) -> dict[str, Any]:
     toolchain, limits = spec.toolchain, spec.limits
     uid, gid = (os.geteuid(), os.getegid()) if owner is None else (owner, owner)
-    binds = [*spec.mounts, (str(channel), _CHANNEL)]
+    binds = [*(mount for mount in spec.mounts if not mount.target.startswith("/sys/")), (str(channel), _CHANNEL)]
     binds += [("/dev/null", mask.target) for mask in spec.masks if not mask.is_folder]
     # Docker offers these, or would make them writable without a limit.
-    hidden = ["/sys", "/dev/mqueue", *toolchain.volumes, *(mask.target for mask in spec.masks if mask.is_folder)]
+    hidden = ["/dev/mqueue", *toolchain.volumes, *(mask.target for mask in spec.masks if mask.is_folder)]
+    hidden += [] if spec.device else ["/sys"]
     tmpfs = dict.fromkeys(hidden, "ro,size=4k,mode=755")
     tmpfs |= dict.fromkeys((spec.workspace, "/tmp", "/dev/shm"), f"exec,size={room},uid={uid},gid={gid},mode=755")
     # The watch is what names a breach. These stop what outruns it, or hides from it.
@@ -168,6 +169,8 @@ def _settings(engine: Docker, spec: Spec, room: int, channel: Path, owner: int |
     host = engine.api.create_host_config(
         mounts=[docker.types.Mount(target, source, "bind", read_only=True) for source, target in binds],
         tmpfs=tmpfs,
+        devices=[f"{source}:{node}:rw" for source, node in spec.nodes],
+        group_add=list(spec.groups),
         read_only=True,
         network_mode="none",
         ipc_mode="private",

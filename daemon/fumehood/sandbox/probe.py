@@ -11,19 +11,23 @@ from pydantic import BaseModel, ValidationError
 
 from fumehood import text
 from fumehood.devices.cores import usable_cores
+from fumehood.devices.device import Device
+from fumehood.devices.pool import Pool
 from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.files.atomic import write_atomically
 from fumehood.files.tree import digest_of, is_within
 from fumehood.results.common import CheckName, CheckResult, ProbeReport
+from fumehood.sandbox.accelerators import check_nodes, find_devices
 from fumehood.sandbox.backends import backend
 from fumehood.sandbox.contract import CASES, SandboxKind, Spec, Toolchain
 from fumehood.sandbox.endings import end_of_output, explain
 from fumehood.sandbox.runtime import runtime_folder
 from fumehood.sandbox.session import Session
-from fumehood.sandbox.template import SCRIPT, Template
+from fumehood.sandbox.template import SCRIPT, Template, TemplateDeclaration
 from fumehood.sandbox.toolchain import make_toolchain
 
 _TEMPLATE_CHECKS: tuple[CheckName, ...] = ("compiler", "device", "inventory", "profiler")
+_WORKSPACE = f"{CASES}/_probe"
 _LOAD_SCRIPT = f'set -ae; . "$FUMEHOOD_TEMPLATE/{SCRIPT}" >&2; env -0'
 _SHELL_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
 _MAX_VARIABLES = 32_000
@@ -47,7 +51,18 @@ def probe_template(template: Template, sandbox: SandboxKind, state: Path) -> Pro
     prober = Prober(template, sandbox, state)
     ok = prober.run([str(state)], recall=False, host_is_known=False)
     no_snapshot = CheckResult(check="snapshot", ok=True, required=False, detail="none given: `run` checks each one")
-    return ProbeReport(template=template.name, ok=ok, probe=[no_snapshot, *prober.checks])
+    checks, optional = [no_snapshot, *prober.checks], template.declaration.wants_accelerator
+    return ProbeReport(template=template.name, ok=ok, probe=checks, optional=optional)
+
+
+def pool_of(toolchain: Toolchain, declaration: TemplateDeclaration, sandbox: SandboxKind, state: Path) -> Pool:
+    def probe(device: Device) -> str:
+        spec = Spec(_WORKSPACE, toolchain, declaration.build_limits, device=device)
+        with Session(backend(sandbox, state), spec, 0, lambda _: None) as session:
+            return "" if session.run(declaration.probe.device.run).succeeded else explain(session, "Its probe")[1]
+
+    assert toolchain.tool is not None
+    return Pool(toolchain.tool, toolchain.devices, state, probe)
 
 
 class Prober:
@@ -60,6 +75,7 @@ class Prober:
         self._cache = state / "cache"
         self._touched: set[bytes] = set()
         self._witnessed = True
+        self._no_devices: HarnessError | None = None
         self.checks: list[CheckResult] = []
 
     def run(self, private: list[str], recall: bool, host_is_known: bool) -> bool:
@@ -68,7 +84,7 @@ class Prober:
             self._assemble_toolchain(private)
             key = digest_of([self._sandbox, self.toolchain.model_dump(), os.geteuid()])
             file = self._cache / f"probe-{key[:24]}.json"
-            memory = _recall(file) if recall else None
+            memory = _recall(file) if recall and not self._no_devices else None
             if memory and host_is_known:
                 self.toolchain.environment, self.checks = memory.variables, memory.checks
                 return True
@@ -80,19 +96,49 @@ class Prober:
         if memory and self._witnessed and memory.variables == self.toolchain.environment:
             self.checks += memory.checks[1:]
         else:
-            self.checks += map(self._run_check, _TEMPLATE_CHECKS)
+            self.checks += [self._run_check("compiler", None), *self._check_device()]
             self._remember(file)
         return all(check.ok or not check.required for check in self.checks)
+
+    def prepare(self, private: list[str]) -> None:
+        """Only the toolchain and its environment."""
+        self._assemble_toolchain(private)
+        self._load_script()
 
     def _assemble_toolchain(self, private: list[str]) -> None:
         template, declaration = self._template, self._template.declaration
         runtime = runtime_folder(self._cache, template.digest, template.files)
         image = backend(self._sandbox, self._state).find_image(declaration.image)
-        self.toolchain = make_toolchain(runtime, declaration.mounts, declaration.python_packages, private, image)
+        self.toolchain = toolchain = make_toolchain(runtime, declaration, private, image)
+        try:
+            toolchain.tool, toolchain.devices = find_devices(declaration.device, runtime)
+            for device in toolchain.devices:
+                check_nodes(device)
+        except HarnessError as error:
+            self._no_devices = error
+        if toolchain.devices:
+            # A build holds no device, so it builds for all that its cases may get.
+            architectures = sorted({device.architecture or "unknown" for device in toolchain.devices})
+            toolchain.environment["FUMEHOOD_ARCHITECTURES"] = " ".join(architectures)
+            pool_of(toolchain, declaration, self._sandbox, self._state).unlock_clocks()
+
+    def _check_device(self) -> list[CheckResult]:
+        names, error = _TEMPLATE_CHECKS[1:], self._no_devices
+        if not error and not self.toolchain.devices:
+            return [self._run_check(name, None) for name in names]
+        if not error:
+            pool = pool_of(self.toolchain, self._template.declaration, self._sandbox, self._state)
+            try:
+                with pool.lease(waits_if_drained=False) as held:
+                    return [self._run_check(name, held.device) for name in names]
+            except HarnessError as failure:
+                error = failure
+        failed = CheckResult(check="device", ok=False, detail=error.cause, remedy=error.remedy)
+        return [failed, *(CheckResult(check=name, ok=False, detail="not run") for name in names[1:])]
 
     def _load_script(self) -> CheckResult:
         remedy = f"Mend {SCRIPT} of the template {self._template.name}. It is sourced by sh."
-        with self._session() as session:
+        with self._session(None) as session:
             if not session.run(_LOAD_SCRIPT).succeeded:
                 raise HarnessError(f"{SCRIPT} did not load. {explain(session)[1]}", remedy)
         if not 0 < len(session.stdout) <= _MAX_VARIABLES:
@@ -107,23 +153,24 @@ class Prober:
             check="environment", ok=True, detail=f"{SCRIPT} loads in {self._sandbox} with {tools}; {attempts}"
         )
 
-    def _run_check(self, name: CheckName) -> CheckResult:
+    def _run_check(self, name: CheckName, device: Device | None) -> CheckResult:
         check = getattr(self._template.declaration.probe, name)
-        with self._session() as session:
+        with self._session(device) as session:
             if session.run(check.run).succeeded:
                 lines = (text.tail(session.stdout) or end_of_output(session)).strip().splitlines()
                 return CheckResult(check=name, ok=True, detail=lines[-1] if lines else "", required=check.required)
             detail = explain(session)[1]
-        return CheckResult(check=name, ok=False, detail=detail, required=check.required, remedy=check.remedy)
+        remedy = check.remedy_for(detail, check.remedy)
+        return CheckResult(check=name, ok=False, detail=detail, required=check.required, remedy=remedy)
 
-    def _session(self) -> Session:
-        spec = Spec(f"{CASES}/_probe", self.toolchain, self._template.declaration.build_limits)
+    def _session(self, device: Device | None) -> Session:
+        spec = Spec(_WORKSPACE, self.toolchain, self._template.declaration.build_limits, device=device)
         maker = backend(self._sandbox, self._state)
         return Session(maker, spec, 0, lambda paths: self._touched.update(path for path, _ in paths))
 
     def _remember(self, file: Path) -> None:
         file.unlink(missing_ok=True)
-        if self._witnessed and all(check.ok for check in self.checks):
+        if self._witnessed and all(check.ok or not check.required for check in self.checks):
             paths = _host_paths(self._touched, self.toolchain)
             checks = [check.model_copy(update={"remembered": True}) for check in self.checks]
             memory = _Memory(

@@ -47,6 +47,7 @@ class Session:
         self.spec = spec
         self.ending: Ending | None = None
         self.witnessed = True
+        self.counters: dict[str, float] = {}  # of the command, once it has ended
         self.evasion: str | None = None
         self.stdout, self.stderr = bytearray(), bytearray()
         self.capacity = room + spec.limits.disk + _SPARE_BYTES
@@ -94,7 +95,7 @@ class Session:
         with ExitStack() as far_ends:
             streams = [far_ends.enter_context(self._pipe_to(buffer)).fileno() for buffer in (self.stdout, self.stderr)]
             self._send(
-                encode_order("run", command, self.spec.toolchain.environment, hard_stops),
+                encode_order("run", command, self.spec.environment, hard_stops),
                 (*streams, *extra_fds),
             )
         self._next_watch = time.monotonic() + _WATCH_INTERVAL
@@ -251,11 +252,12 @@ class Session:
         else:
             self._reports[kind] = values, fds
 
-    def _exited(self, status: int, seconds: float, peak_memory: int, left_behind: int) -> None:
+    def _exited(self, status: int, seconds: float, counters: dict[str, float], left_behind: int) -> None:
         """A command can break a limit and end between two looks at it."""
         assert self._usage is not None
         self.ending = (self.ending or Ending())._replace(status=status, seconds=seconds)
-        if peak_memory > self._usage.limits.memory:
+        self.counters = counters
+        if counters["peak_memory"] > self._usage.limits.memory:
             self._breach("memory")
         elif left_behind >= self._usage.limits.processes:
             self._breach("processes")

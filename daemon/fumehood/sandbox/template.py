@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -30,7 +30,32 @@ class DefaultBuild(Declaration):
 class Check(Declaration):
     run: Command = Field(min_length=1)
     remedy: str
+    remedies: dict[str, str] = Field(default_factory=dict)  # better ones, by a text in the output
     required: bool = True
+
+    def remedy_for(self, output: str, default: str) -> str:
+        return next((remedy for text, remedy in self.remedies.items() if text in output), default)
+
+
+class DeviceChoices(Declaration):
+    nvidia: bool = False
+    list: Command | None = None
+    health: Command | None = None
+    cpu: Literal["timed", "untimed", "no"] = "timed"
+    chip: str = Field("", pattern=r"^[\w.]*$")
+    own_memory: bool = False
+
+
+class Profiling(Declaration):
+    tool: str = "events"
+    run: Command = Field("{command}", pattern=r"\{command\}")
+
+
+class Extras(Declaration):
+    """Used if the host has them."""
+
+    mounts: list[AbsolutePath] = Field(default_factory=list)
+    python_packages: list[str] = Field(default_factory=list)
 
 
 class Checks(Declaration):
@@ -46,9 +71,17 @@ class TemplateDeclaration(Declaration):
     image: str | None = None
     mounts: list[AbsolutePath] = Field(default_factory=list)
     python_packages: list[str] = Field(default_factory=list)
+    optional: Extras = Extras()
+    arrays: Literal["numpy", "torch"] = "numpy"
     limits: LimitChoices = LimitChoices()
     build: DefaultBuild = DefaultBuild()
+    device: DeviceChoices = DeviceChoices()
+    profile: Profiling = Profiling()
     probe: Checks
+
+    @property
+    def wants_accelerator(self) -> bool:
+        return self.device.nvidia or bool(self.device.list)
 
     @property
     def case_limits(self) -> Limits:

@@ -12,10 +12,11 @@ from fumehood.errors import HarnessError
 from fumehood.files.tree import is_within
 from fumehood.sandbox.contract import PACKAGES, RUNTIME, Image, Mask, Mount, Toolchain
 from fumehood.sandbox.runtime import base_python
+from fumehood.sandbox.template import TemplateDeclaration
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_HOST_PYTHON = {"PATH": f"{RUNTIME}/bin:{_PATH}", "PYTHONPATH": PACKAGES}
+_HOST_PYTHON = {"PATH": f"{RUNTIME}/bin:{PACKAGES}/bin:{_PATH}", "PYTHONPATH": PACKAGES}
 _ENVIRONMENT = {
     "HOME": "/tmp",
     "TMPDIR": "/tmp",
@@ -27,12 +28,11 @@ _ENVIRONMENT = {
 
 
 def make_toolchain(
-    runtime: Path, paths: Iterable[str], packages: Iterable[str], private: Iterable[str], image: Image | None
+    runtime: Path, template: TemplateDeclaration, private: Iterable[str], image: Image | None
 ) -> Toolchain:
-    """`paths` are mounted where they lie. `private` paths are hidden, even under a mount.
-
-    An image brings its own system, Python and packages.
-    """
+    """`private` paths are hidden, even under a mount. An image brings its own system, Python and packages."""
+    paths = [*template.mounts, *(() if image else filter(os.path.exists, template.optional.mounts))]
+    packages = [*template.python_packages, *filter(_is_installed, template.optional.python_packages)]
     mounts = [Mount(path, path) for path in _SYSTEM if not image and os.path.exists(path) and not os.path.islink(path)]
     for path in sorted({*paths} if image else {*paths, os.path.realpath(sys.base_prefix)}):
         if not os.path.exists(path):
@@ -43,7 +43,8 @@ def make_toolchain(
         elif not any(is_within(source, mount.target) for mount in mounts):
             mounts.append(Mount(source, source))  # a link under a mount, such as /usr/local/cuda
     mounts += dict.fromkeys(mount for name in packages if not image for mount in _package_mounts(name))
-    numpy_mounts = [] if image else [mount for mount in _package_mounts("numpy") if mount not in mounts]
+    # numpy comes with ml_dtypes, which gives it bfloat16.
+    numpy_mounts = [] if image else [mount for mount in _package_mounts("ml_dtypes") if mount not in mounts]
     return Toolchain(
         image=image.id if image else None,
         volumes=image.volumes if image else [],
@@ -72,6 +73,10 @@ def _masks(mounts: list[Mount], private: Iterable[str]) -> list[Mask]:
     return masks
 
 
+def _is_installed(name: str) -> bool:
+    return any(metadata.distributions(name=name))
+
+
 @cache
 def _package_mounts(name: str) -> list[Mount]:
     """An installed Python package and the installed packages that it needs."""
@@ -88,10 +93,10 @@ def _package_mounts(name: str) -> list[Mount]:
             continue  # needed on some other platform
         if package.name not in seen:
             seen.add(package.name)
-            names = {
-                line.partition(",")[0].partition("/")[0] for line in (package.read_text("RECORD") or "").split("\n")
-            }
-            for top in names - {"", "..", "__pycache__"}:
+            files = [line.partition(",")[0] for line in (package.read_text("RECORD") or "").split("\n")]
+            for top in {file.partition("/")[0] for file in files} - {"", "..", "__pycache__"}:
                 tops[top] = os.path.realpath(str(package.locate_file(top)))
+            for program in (file for file in files if wanted == name and file.endswith(f"../bin/{name}")):
+                tops[f"bin/{name}"] = os.path.realpath(str(package.locate_file(program)))  # such as ninja
             pending += [re.split(r"[^\w.-]", need)[0] for need in package.requires or () if "extra ==" not in need]
     return [Mount(source, f"{PACKAGES}/{top}") for top, source in sorted(tops.items()) if os.path.exists(source)]

@@ -43,6 +43,8 @@ class Config(Declaration):
     credentials: AbsolutePath | None = None
     sandbox: SandboxKind = Field(SandboxKind.bubblewrap, strict=False)
     jobs: int | None = Field(None, ge=1, le=1024)
+    devices: str | None = None
+    lock_clocks: int | None = Field(None, ge=1, le=10_000)
     templates: list[AbsolutePath] = Field(default_factory=list)
     allow_paths: list[AbsolutePath] = Field(default_factory=list)
     forbidden: list[AbsolutePath] = Field(default_factory=list)

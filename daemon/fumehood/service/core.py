@@ -17,6 +17,7 @@ from fumehood.files.atomic import sync_everything, write_atomically
 from fumehood.kernels.registry import Registry
 from fumehood.results import AnyRecord
 from fumehood.results.common import ProbeReport
+from fumehood.sandbox.fleet import Fleet
 from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.probe import probe_template
 from fumehood.sandbox.template import Templates
@@ -144,6 +145,9 @@ class Service:
         tasks = [Task(probe_template, one, self.admission.sandbox(caller, sandbox), self.state.path) for one in chosen]
         async with self._probing:  # they go ahead of the queue, so only one at a time
             return [await self.engine.perform(task) for task in tasks]
+
+    def fleet(self) -> Fleet:
+        return Fleet(self._templates.all(), self.state.path)
 
     def _ended(self, record: AnyRecord) -> None:
         self.quota.release(record.id)

@@ -12,9 +12,11 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from fumehood.devices import choice
 from fumehood.devices.cores import usable_cores
 from fumehood.engine.root import State
 from fumehood.sandbox.backends import sweep
+from fumehood.sandbox.fleet import Fleet
 from fumehood.sandbox.template import Templates
 from fumehood.service import listeners, upkeep
 from fumehood.service.config import Config
@@ -38,6 +40,7 @@ async def serve(config: Config, templates: Templates, delegated_cgroup: bool) ->
     addresses = [Address.parse(text) for text in config.listen or [f"unix:{state.socket}"]]
     from_systemd = os.environ.get("CREDENTIALS_DIRECTORY")
     credentials = Credentials(Path(from_systemd)) if from_systemd else config.credential_files
+    choice.choose(config.devices, config.lock_clocks)
     state.create()
     with ExitStack() as held:
         listeners.lock(state.path / "daemon.lock", held, state.path, "Stop it, or choose another folder with --state.")
@@ -53,6 +56,7 @@ async def serve(config: Config, templates: Templates, delegated_cgroup: bool) ->
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
+        await asyncio.to_thread(Fleet([], state.path).unlock_clocks)
         service.recover()
         for kind in {config.sandbox, *(job.record.host.sandbox for job in service.engine.active.values())}:
             if removed := await asyncio.to_thread(sweep, state.path, kind):

@@ -228,6 +228,22 @@ class Servicer(FumehoodServicer):
             reports = await self._service.probe(caller, request.template, sandbox)
             return pb.ProbeResponse(templates=[wire.to_message(report, pb.ProbeReport) for report in reports])
 
+    async def ListDevices(self, request: pb.Empty, context: Context) -> pb.ListDevicesResponse:
+        async with self._call(context):
+            statuses = await asyncio.to_thread(self._service.fleet().statuses)
+            return pb.ListDevicesResponse(devices=[wire.to_message(status, pb.DeviceStatus) for status in statuses])
+
+    async def DrainDevice(self, request: pb.DeviceName, context: Context) -> pb.DeviceStatus:
+        async with self._call(context) as caller:
+            _check_is_operator(caller)
+            return wire.to_message(await asyncio.to_thread(self._service.fleet().drain, request.name), pb.DeviceStatus)
+
+    async def RestoreDevice(self, request: pb.DeviceName, context: Context) -> pb.DeviceStatus:
+        async with self._call(context) as caller:
+            _check_is_operator(caller)
+            status = await asyncio.to_thread(self._service.fleet().restore, request.name, self._service.config.sandbox)
+            return wire.to_message(status, pb.DeviceStatus)
+
     async def RegisterCaseSet(self, request: pb.RegisterCaseSetRequest, context: Context) -> pb.CaseSetInfo:
         async with self._call(context) as caller:
             _check_is_operator(caller)
@@ -279,6 +295,4 @@ def _number(token: str) -> int:
 
 def _check_is_operator(caller: str) -> None:
     if caller != OPERATOR:
-        raise Denied(
-            caller, "only the operator may change the registered case sets", "Use the unix socket, without a token."
-        )
+        raise Denied(caller, "only the operator may do this", "Use the unix socket, without a token.")

@@ -316,7 +316,7 @@ class FumehoodServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RestoreDevice(self, request, context):
-        """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+        """Uses a device again; a quarantined one only if it passes a probe. Errors as for DrainDevice, and:
         INTERNAL           it failed the probe.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -116,7 +116,7 @@ class FumehoodStub:
       PERMISSION_DENIED  the caller is not the operator.
     """
     RestoreDevice: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]
-    """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+    """Uses a device again; a quarantined one only if it passes a probe. Errors as for DrainDevice, and:
       INTERNAL           it failed the probe.
     """
     RegisterCaseSet: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]
@@ -214,7 +214,7 @@ class FumehoodAsyncStub(FumehoodStub):
       PERMISSION_DENIED  the caller is not the operator.
     """
     RestoreDevice: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]  # type: ignore[assignment]
-    """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+    """Uses a device again; a quarantined one only if it passes a probe. Errors as for DrainDevice, and:
       INTERNAL           it failed the probe.
     """
     RegisterCaseSet: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]  # type: ignore[assignment]
@@ -417,7 +417,7 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
         request: _fumehood_pb2.DeviceName,
         context: _ServicerContext,
     ) -> _typing.Union[_fumehood_pb2.DeviceStatus, _abc.Awaitable[_fumehood_pb2.DeviceStatus]]:
-        """Probes a drained or quarantined device, and uses it again if it passes. Errors as for DrainDevice, and:
+        """Uses a device again; a quarantined one only if it passes a probe. Errors as for DrainDevice, and:
           INTERNAL           it failed the probe.
         """
 

@@ -1,0 +1,93 @@
+"""The arena as numpy arrays. Other kinds of array override what differs."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fumehood_agent.driver.arena import Arena
+from fumehood_agent.driver.protocol import DTYPES, Column, Complaint, Value, dtype_name
+
+
+@cache
+def numpy_dtype(name: str) -> "np.dtype[Any]":
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401  (it teaches numpy these names)
+    return np.dtype(name)
+
+
+def strides_of(value: Value) -> list[int]:
+    """In bytes, with the slot's first."""
+    strides, step = [], DTYPES[value.dtype].itemsize
+    for length in reversed(value.shape):
+        strides.append(step)
+        step *= max(length, 1)
+    return [value.stride, *strides[::-1]]
+
+
+def check_result(array: Any, value: Value, index: int) -> None:
+    shape, dtype = tuple(array.shape), dtype_name(array)
+    if dtype == "object" and shape == () and array.item() is None:
+        raise Complaint("wrong_type", f"output {index} is None. Return it, or take an `out` parameter.")
+    if shape != value.shape:
+        raise Complaint("wrong_shape", f"output {index} has shape {shape}, expected {value.shape}")
+    given, wanted = DTYPES[dtype].kind if dtype in DTYPES else "?", DTYPES[value.dtype].kind
+    if given != wanted and not (given in "iub" and wanted in "iufc"):
+        raise Complaint("wrong_type", f"output {index} has type {dtype}, expected {value.dtype}")
+
+
+class Arrays:
+    """On a device with memory of its own, these are copies on the host."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+        self.view = cache(self._view)
+
+    def reseed(self, seed: int) -> None:
+        """Give the function's own randomness, such as dropout, the same start as the reference's."""
+
+    def begin(self, first: int, end: int) -> None:
+        self.arena.download(self.arena.layout.inputs, first, end)
+
+    def slots(self, column: Column, first: int, end: int) -> Iterable[Any]:
+        """Made as they are needed: ones kept from before would each be a cache miss."""
+        view = self.view(column)[first:end]
+        return view if view.ndim > 1 else (view[slot, ...] for slot in range(len(view)))
+
+    def written(self, first: int, end: int) -> None:
+        """The function has filled its `out`."""
+        self.arena.upload(self.arena.layout.outputs, first, end)
+
+    def adopt(self, result: Any) -> Any:
+        return np.asarray(result)
+
+    def identity(self, result: Any) -> int:
+        """Equal for results that share their memory."""
+        return int(result.ctypes.data) if isinstance(result, np.ndarray) else id(result)
+
+    def put(self, column: Column, slot: int, array: Any) -> None:
+        self.view(column)[slot] = array
+        self.arena.upload([column], slot, slot + 1)
+
+    def store(self, column: Column, first: int, results: list[Any]) -> None:
+        """Small results, all at once."""
+        index = self.arena.layout.outputs.index(column)
+        try:
+            together = np.array(results)
+        except ValueError:
+            raise Complaint("wrong_shape", f"output {index} changes shape between calls") from None
+        check_result(together[0, ...], column.value, index)
+        self.view(column)[first : first + len(results)] = together
+        self.arena.upload([column], first, first + len(results))
+
+    def lendable(self, array: Any, value: Value) -> tuple[Any, int]:
+        """The array as the steward would read it, and where that finds it; 0 if it cannot."""
+        array = np.ascontiguousarray(array, numpy_dtype(value.dtype))
+        return array, 0 if self.arena.is_on_device else array.ctypes.data
+
+    def _view(self, column: Column) -> Any:
+        """A column as one array, whose first axis is the slot."""
+        value, arena = column.value, self.arena
+        shape = (arena.layout.slots, *value.shape)
+        return np.ndarray(shape, numpy_dtype(value.dtype), arena.host, column.offset, strides_of(value))

@@ -1,0 +1,164 @@
+"""The referee's hands: it keeps inputs and answers out of the kernels' reach, moves them, and compares them.
+
+It runs no submitted code. For arrays in host memory it lives in the referee's own process. For a device's it
+has a sandbox of its own, since no long-lived process may hold a context on a device.
+"""
+
+import ctypes
+import fcntl
+import math
+import os
+import secrets
+import statistics
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fumehood_agent.chips import Chip
+from fumehood_agent.driver.arena import Arena
+from fumehood_agent.driver.arrays import Arrays
+from fumehood_agent.driver.compare import Comparison, Rules, has_nan, subscript
+from fumehood_agent.driver.protocol import COPY_UP_TO, DTYPES, LEND_ALIGNMENT, Column, Complaint, Layout, round_up
+
+_NAN = 0xFF  # in every byte, of every type of float
+_PING_GAP, _PING_SLACK, _PATIENCE = 50e-6, 100e-6, 1.0  # seconds
+
+
+def host_memory(size: int) -> int:
+    """Sealed: cut short under the steward, it would crash the steward."""
+    fd = os.memfd_create("arena", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+    os.ftruncate(fd, size)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+    return fd
+
+
+class Steward:
+    """A seat is one contestant's arena, by its number."""
+
+    def __init__(self, chip: Chip, own_memory: bool) -> None:
+        self._chip = chip
+        self._own_memory = own_memory
+        self._seats: list[Arena] = []
+        self._memories: dict[int, int] = {}
+
+    def prepare(self, fields: list[Any], rules: list[Any], with_torch: bool, *hosts: int) -> None:
+        """`hosts` are two pieces of host memory of the layout's size."""
+        self._layout = layout = Layout.parse(fields)
+        inputs, outputs = ([column.value for column in columns] for columns in (layout.inputs, layout.outputs))
+        kind = Arrays
+        if with_torch and self._own_memory:
+            from fumehood_agent.driver.tensors import Tensors
+
+            kind = Tensors
+        self._secret = kind(self._arena(Layout(inputs, outputs, layout.slots), hosts[0])[0])
+        self._got = kind(self._arena(Layout([], outputs, layout.slots), hosts[1])[0])
+        self._comparisons = [[Comparison(Rules(*rules), DTYPES[v.dtype].rtol) for v in outputs] for _ in range(2)]
+        self._idle_ping = statistics.median(self._ping() for _ in range(9)) if self._own_memory else 0.0
+
+    def seat(self, host: int) -> list[int]:
+        """Returns the descriptor of its device memory, if it has any."""
+        arena, fds = self._arena(self._layout, host)
+        self._seats.append(arena)
+        return fds
+
+    def read_results_from(self, seat: int, memory: int) -> None:
+        """On the host, a returned array is read from the stopped process."""
+        self._memories[seat] = memory
+
+    def take_inputs(self, seat: int, calls: int) -> None:
+        """Before the reference runs, since it may change them."""
+        self._copy_inputs(self._secret.arena, self._seats[seat], calls)
+        self._chip.synchronize()
+
+    def poison(self, seat: int, first: int, end: int) -> None:
+        """NaN for floats. Any other type gets a filling that changes from round to round."""
+        arena, byte = self._seats[seat], 2 + secrets.randbelow(253)
+        for column, addresses in zip(self._layout.outputs, self._layout.addresses, strict=True):
+            filler = _NAN if DTYPES[column.value.dtype].kind in "fc" else byte
+            self._chip.fill(arena.address(column, first), filler, column.value.stride * (end - first))
+            ctypes.memset(arena.address(addresses, first), 0, 8 * (end - first))
+        self._settle()
+
+    def deliver(self, seat: int, calls: int) -> None:
+        self._copy_inputs(self._seats[seat], self._secret.arena, calls)
+        self._chip.flush()
+        self._chip.synchronize()
+
+    def collect(self, seat: int, first: int, end: int, are_answers: bool) -> None:
+        self._settle()
+        arena, kept = self._seats[seat], (self._secret if are_answers else self._got).arena
+        for index, (column, place) in enumerate(zip(self._layout.outputs, kept.layout.outputs, strict=True)):
+            if column.value.size <= COPY_UP_TO:
+                size = column.value.stride * (end - first)
+                self._chip.copy(kept.address(place, first), arena.address(column, first), size)
+                continue
+            # Slot by slot even if nothing is lent, so that an empty round costs as much.
+            for slot, lent in enumerate(arena.numbers(self._layout.addresses[index], first, end).tolist(), first):
+                if not self._fetch(seat, column, slot, lent, kept.address(place, slot)):
+                    raise Complaint("missing_output", f"The array returned as output {index} cannot be read.")
+        self._chip.synchronize()
+
+    def answers_have_nan(self, calls: int) -> bool:
+        return any(map(has_nan, self._outputs(self._secret, calls)))
+
+    def check(self, calls: int, is_candidate: bool) -> float:
+        """Returns the largest error so far."""
+        comparisons = self._comparisons[is_candidate]
+        pairs = zip(self._outputs(self._got, calls), self._outputs(self._secret, calls), strict=True)
+        for index, (got, expected) in enumerate(pairs):
+            comparisons[index].check(got, expected, partial(self._place, index))
+        return max(comparison.max_error for comparison in comparisons)
+
+    def _arena(self, layout: Layout, host: int) -> tuple[Arena, list[int]]:
+        device = [self._chip.allocate(layout.size + layout.heap)] if self._own_memory else []
+        return Arena(self._chip, layout, [host, *device]), device
+
+    def _copy_inputs(self, destination: Arena, source: Arena, calls: int) -> None:
+        for column in self._layout.inputs:
+            copy = ctypes.memmove if column.value.scalar else self._chip.copy
+            copy(destination.address(column, 0), source.address(column, 0), column.value.stride * calls)
+
+    def _fetch(self, seat: int, column: Column, slot: int, lent: int, destination: int) -> bool:
+        arena, size = self._seats[seat], column.value.size
+        if lent and not self._own_memory:
+            remaining = memoryview((ctypes.c_char * size).from_address(destination)).cast("B")
+            with suppress(OSError, OverflowError, KeyError):
+                while remaining and (count := os.preadv(self._memories[seat], [remaining], lent)):
+                    remaining, lent = remaining[count:], lent + count
+            return not remaining
+        if lent and not arena.can_lend(lent, size):
+            return False
+        source = arena.base + lent if lent else arena.address(column, slot)
+        self._chip.copy(destination, source, round_up(size, LEND_ALIGNMENT))
+        return True
+
+    def _outputs(self, arrays: Arrays, calls: int) -> list[Any]:
+        columns = arrays.arena.layout.outputs
+        if type(arrays) is Arrays:
+            arrays.arena.download(columns, 0, calls)
+        return [arrays.view(column)[:calls] for column in columns]
+
+    def _place(self, output: int, index: int) -> str:
+        shape = self._layout.outputs[output].value.shape
+        name = f"output {output}" if len(self._layout.outputs) > 1 else "output"
+        return name + subscript(index % math.prod(shape), shape)
+
+    def _settle(self) -> None:
+        """Wait until the device is idle. Stopping a process stops no kernel, but a kernel delays ours."""
+        if not self._own_memory:
+            return
+        self._ping()  # the first pays for the switch to our context
+        give_up, quick = time.monotonic() + _PATIENCE, 0
+        while quick < 2:
+            if time.monotonic() > give_up:
+                raise Complaint("busy_device", "It left work running on the device after its calls had ended.")
+            quick = quick + 1 if self._ping() <= 3 * self._idle_ping + _PING_SLACK else 0
+
+    def _ping(self) -> float:
+        began = time.perf_counter() + _PING_GAP  # time for the device to turn to another process
+        while time.perf_counter() < began:
+            pass
+        self._chip.ping()
+        self._chip.synchronize()
+        return time.perf_counter() - began

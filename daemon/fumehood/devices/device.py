@@ -1,0 +1,42 @@
+"""A management tool, and what it says about a device and its health."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Tool(BaseModel):
+    """Shell commands. They are the operator's own, from an installed template."""
+
+    list: str
+    watch: str
+    folder: str = ""  # the template's
+    visible: str = ""  # a variable in which the operator may have narrowed the devices
+
+
+class _Said(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Device(_Said):
+    id: str = Field(pattern=r"^[\w.:+-]{1,80}$")
+    name: str
+    index: str = ""
+    architecture: str = Field("", pattern=r"^[\w.+-]*$")
+    memory: int = 0  # bytes
+    driver: str = ""
+    nodes: list[str] = []  # what its sandboxes may open
+    libraries: dict[str, str] = {}  # the driver's own, by the name that programs ask for
+    environment: dict[str, str] = {}
+
+
+class Reading(_Said):
+    """An unknown figure is None, never 0."""
+
+    faults: list[str] = []  # each takes the device out of service
+    processes: list[int] = []
+    throttling: list[str] = []
+    power_capped: bool = False
+    ecc_errors: int | None = None  # uncorrected, so far
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    clock_locked: bool = False
+    refusal: str = ""  # what the tool could not do, through no fault of the device

@@ -1,0 +1,207 @@
+"""The management tool for NVIDIA GPUs: `list`, or `watch ID MARKER MHZ`.
+
+It is a process of its own, because a call to a sick GPU can hang. `watch` prints a reading, and another once
+its standard input closes, which it also does when its parent is killed. It then undoes its lock on the clocks.
+"""
+
+import json
+import os
+import re
+import select
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pynvml as nvml
+
+_APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
+_THROTTLING = {0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
+_POWER_CAP = 0x4
+_WHOLE_GPU = 0xFFFFFFFF
+_POLL = 0.2  # seconds
+_SHARED_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm")
+_LIBRARIES = re.compile(r"lib(cuda|cudadebugger|nvidia-(ml|ptxjitcompiler|nvvm\d*|gpucomp|opencl))\.so(\.[\d.]+)?")
+_NO_DRIVER = (
+    "No NVIDIA driver is installed: libnvidia-ml.so.1 was not found. "
+    "Install the driver. In a container, start it with --gpus."
+)
+_CAUSES = {
+    nvml.NVML_ERROR_LIBRARY_NOT_FOUND: _NO_DRIVER,
+    nvml.NVML_ERROR_DRIVER_NOT_LOADED: "The NVIDIA kernel module is not loaded. Run `modprobe nvidia`, or reboot.",
+    nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "The NVIDIA kernel module and its libraries are of different versions, as after an upgrade. Reboot."
+    ),
+    nvml.NVML_ERROR_NO_PERMISSION: "This user may not open /dev/nvidiactl. Add it to that file's group.",
+    nvml.NVML_ERROR_GPU_IS_LOST: "The GPU has fallen off the bus. Reset it with `nvidia-smi -r`, or reboot.",
+}
+_UNKNOWABLE = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND, nvml.NVML_ERROR_NO_PERMISSION)
+
+
+def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except nvml.NVMLError as error:
+        if error.value not in _UNKNOWABLE:
+            raise
+        return None
+
+
+def _explained(error: Any) -> str:
+    return _CAUSES.get(error.value, f"NVML failed: {error}. See `nvidia-smi` and the kernel's log.")
+
+
+def _has_nvidia_hardware() -> bool:
+    cards = Path("/sys/bus/pci/devices").glob("*")
+    return any((c / "vendor").read_text() == "0x10de\n" and (c / "class").read_text()[:4] == "0x03" for c in cards)
+
+
+def _libraries() -> dict[str, str]:
+    """They lie beside the one that NVML itself was loaded from."""
+    loaded = re.findall(r"/.*/libnvidia-ml\.so.*", Path("/proc/self/maps").read_text())
+    beside = sorted(Path(loaded[0]).parent.iterdir())
+    found = {path.name: str(path.resolve()) for path in beside if _LIBRARIES.fullmatch(path.name) and path.exists()}
+    return found | ({"libcuda.so": found["libcuda.so.1"]} if "libcuda.so.1" in found else {})
+
+
+def _instances(gpu: Any, minor: int) -> Iterator[tuple[str, Any, list[str]]]:
+    """Each MIG instance's number, its handle, and the nodes that grant access to it."""
+    table = dict(line.split() for line in Path("/proc/driver/nvidia-caps/mig-minors").read_text().splitlines())
+    for number in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        with suppress(nvml.NVMLError_NotFound):
+            instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, number)
+            outer = f"gpu{minor}/gi{nvml.nvmlDeviceGetGpuInstanceId(instance)}"
+            names = (f"{outer}/access", f"{outer}/ci{nvml.nvmlDeviceGetComputeInstanceId(instance)}/access")
+            yield f":{number}", instance, [f"/dev/nvidia-caps/nvidia-cap{table[name]}" for name in names]
+
+
+def _describe(index: int) -> Iterator[dict[str, Any]]:
+    gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+    minor = nvml.nvmlDeviceGetMinorNumber(gpu)
+    is_split = (_optional(nvml.nvmlDeviceGetMigMode, gpu) or [0])[0]
+    nodes = [*_SHARED_NODES, *filter(os.path.exists, ["/dev/nvidia-uvm-tools"]), f"/dev/nvidia{minor}"]
+    for suffix, handle, own_nodes in _instances(gpu, minor) if is_split else [("", gpu, [])]:
+        id, memory = nvml.nvmlDeviceGetUUID(handle), _optional(nvml.nvmlDeviceGetMemoryInfo, handle)
+        yield {
+            "id": id,
+            "index": f"{index}{suffix}",
+            "name": nvml.nvmlDeviceGetName(handle),
+            "architecture": "{}{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(gpu)),
+            "memory": memory.total if memory else 0,
+            "driver": nvml.nvmlSystemGetDriverVersion(),
+            "nodes": nodes + own_nodes,
+            "libraries": _libraries(),
+            "environment": {"CUDA_VISIBLE_DEVICES": id},
+        }
+
+
+def list_devices() -> None:
+    """With none, it says why. It then fails, unless this is simply a host without GPUs."""
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError as error:
+        print(_explained(error), file=sys.stderr)
+        is_absent = error.value in (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        sys.exit(not is_absent or _has_nvidia_hardware())
+    found, trouble = 0, ""
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            for device in _describe(index):
+                print(json.dumps(device))
+                found += 1
+        except nvml.NVMLError as error:  # the others can still work
+            trouble = f"GPU {index}: {_explained(error)}"
+    if not found:
+        sys.exit(trouble or "The NVIDIA driver shows no GPU. In a container, start it with --gpus.")
+
+
+class _Watch:
+    def __init__(self, id: str) -> None:
+        nvml.nvmlInit()
+        self._device = self.gpu = nvml.nvmlDeviceGetHandleByUUID(id)
+        self._instance = _WHOLE_GPU
+        if id.startswith("MIG-"):
+            self.gpu = nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._device)
+            self._instance = nvml.nvmlDeviceGetGpuInstanceId(self._device)
+        self._events = nvml.nvmlEventSetCreate()
+        _optional(nvml.nvmlDeviceRegisterEvents, self.gpu, nvml.nvmlEventTypeXidCriticalError, self._events)
+        self._reasons = 0
+        self._clocks: list[int | None] = []
+
+    def sample(self) -> None:
+        """Throttling ends with the load, so it has to be seen while the case runs."""
+        reasons = _optional(nvml.nvmlDeviceGetCurrentClocksEventReasons, self.gpu)
+        if reasons is None:
+            reasons = _optional(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, self.gpu)
+        self._reasons |= reasons or 0
+        clocks = [
+            _optional(nvml.nvmlDeviceGetClockInfo, self.gpu, k) for k in (nvml.NVML_CLOCK_SM, nvml.NVML_CLOCK_MEM)
+        ]
+        if not self._clocks or not (reasons or 0) & nvml.nvmlClocksEventReasonGpuIdle:
+            self._clocks = clocks
+
+    def read(self) -> dict[str, Any]:
+        self.sample()
+        # Not graphics processes: a desktop always has some, and is still worth measuring on.
+        processes = _optional(nvml.nvmlDeviceGetComputeRunningProcesses, self._device)
+        ecc = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+        reasons, self._reasons = self._reasons, 0
+        return {
+            "faults": list(self._faults()),
+            "processes": sorted({process.pid for process in processes or ()}),
+            "throttling": sorted({name for bit, name in _THROTTLING.items() if reasons & bit}),
+            "power_capped": bool(reasons & _POWER_CAP),
+            "ecc_errors": _optional(nvml.nvmlDeviceGetTotalEccErrors, self.gpu, *ecc),
+            "clock_mhz": self._clocks[0],
+            "memory_clock_mhz": self._clocks[1],
+        }
+
+    def _faults(self) -> Iterator[str]:
+        with suppress(nvml.NVMLError_Timeout):
+            while event := _optional(nvml.nvmlEventSetWait, self._events, 0):
+                is_ours = _WHOLE_GPU in (self._instance, event.gpuInstanceId) or event.gpuInstanceId == self._instance
+                if is_ours and event.eventData not in _APPLICATION_XIDS:
+                    yield f"Xid {event.eventData}"
+        for field in (
+            _optional(nvml.nvmlDeviceGetFieldValues, self.gpu, [nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]) or ()
+        ):
+            if field.nvmlReturn == nvml.NVML_SUCCESS and field.value.uiVal:
+                yield "the driver asks for a reset"
+
+
+def watch(id: str, marker: Path, mhz: int) -> None:
+    """`marker` exists while the clocks are locked, so that the next watch undoes what a killed one left."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    device = _Watch(id)
+
+    def unlock() -> None:
+        if marker.exists():
+            _optional(nvml.nvmlDeviceResetGpuLockedClocks, device.gpu)
+            marker.unlink()
+
+    unlock()
+    try:
+        if mhz:
+            marker.touch()
+            try:
+                nvml.nvmlDeviceSetGpuLockedClocks(device.gpu, mhz, mhz)
+            except (nvml.NVMLError_NoPermission, nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument) as error:
+                remedy = "It takes root and a frequency that the GPU supports. Otherwise leave --lock-clocks out."
+                print(json.dumps({"refusal": f"The clocks could not be locked at {mhz} MHz: {error}. {remedy}"}))
+                return
+        print(json.dumps(device.read()), flush=True)
+        while not select.select([sys.stdin], [], [], _POLL)[0]:
+            device.sample()
+        after = device.read() | {"clock_locked": bool(mhz)}
+    finally:
+        unlock()
+    print(json.dumps(after))
+
+
+if __name__ == "__main__":
+    try:
+        list_devices() if sys.argv[1] == "list" else watch(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))
+    except nvml.NVMLError as failure:
+        sys.exit(_explained(failure))

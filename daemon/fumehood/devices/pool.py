@@ -1,0 +1,183 @@
+"""Runs work alone on a healthy device, and decides whose fault a fault is."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from fumehood import cancellation
+from fumehood.devices import choice
+from fumehood.devices.board import Board, try_lease
+from fumehood.devices.device import Device, Reading, Tool
+from fumehood.devices.tools import Watch
+from fumehood.errors import HarnessError, ProbeFailed
+from fumehood.results.kernels import DeviceUse
+
+T = TypeVar("T")
+
+_ATTEMPTS = 3  # of a measurement that is disturbed
+_FOREIGN_PATIENCE, _FOREIGN_PAUSE, _PAUSE = 600.0, 1.0, 0.005  # seconds
+_RESTORE = "See `fumehood devices`, and bring one back with `fumehood devices restore`."
+
+
+class FaultFollowed(Exception):
+    """The work made two devices fault, so the fault is its own."""
+
+
+@dataclass
+class Held:
+    device: Device
+    before: Reading
+    after: Reading = field(default_factory=Reading)
+
+    @property
+    def fault(self) -> str:
+        counts = self.before.ecc_errors, self.after.ecc_errors
+        grew = counts[0] is not None and counts[1] is not None and counts[1] > counts[0]
+        return ", ".join([*self.after.faults, *["an uncorrected ECC error"] * grew])
+
+
+@dataclass
+class Pool:
+    tool: Tool
+    devices: list[Device]
+    state: Path
+    probe: Callable[[Device], str]  # runs a real kernel, and says why that failed
+
+    def __post_init__(self) -> None:
+        self._board = Board(self.state)
+
+    def run(self, work: Callable[[Device], T]) -> tuple[T, DeviceUse]:
+        """`work` leaves no process behind, so any that is seen afterwards is foreign."""
+        dropped: list[str] = []
+        faulted: Device | None = None
+        while True:
+            with self.lease(avoid=faulted) as held:
+                try:
+                    result: T | HarnessError = work(held.device)
+                except HarnessError as error:
+                    result = error
+            device, after = held.device, held.after
+            if held.fault and faulted:
+                raise self._second_fault(faulted, held)
+            if held.fault:
+                faulted = device
+                dropped.append(f"{device.id} faulted: {held.fault}")
+            elif after.processes:
+                dropped.append(f"process {after.processes[0]} used {device.id} too")
+                if len(dropped) >= _ATTEMPTS:
+                    raise HarnessError(
+                        f"Every measurement was disturbed: {dropped[-1]}.", "Keep other programs off it."
+                    )
+            elif isinstance(result, HarnessError):
+                raise result
+            elif after.throttling and len(dropped) < _ATTEMPTS - 1:  # in the end it is taken to be the work's own heat
+                dropped.append(f"{device.id} was slowed by {' and '.join(after.throttling)}")
+            else:
+                return result, _use_of(held, dropped)
+
+    @contextmanager
+    def lease(self, avoid: Device | None = None, waits_if_drained: bool = True) -> Iterator[Held]:
+        """Waits for a device that is free, healthy, and used by no other program."""
+        crowded: dict[str, float] = {}  # since when
+        looked: dict[str, float] = {}
+        while True:
+            for device in self._in_service(avoid, waits_if_drained):
+                if time.monotonic() < looked.get(device.id, 0) + _FOREIGN_PAUSE:
+                    continue
+                with self._try(device) as held:
+                    if held and not held.before.processes:
+                        yield held
+                        return
+                if held:
+                    looked[device.id] = now = time.monotonic()
+                    if now - crowded.setdefault(device.id, now) > _FOREIGN_PATIENCE:
+                        cause = f"Process {held.before.processes[0]} has been using {device.id} for ten minutes."
+                        raise ProbeFailed(cause, "End it, or leave that device out with --devices.")
+            cancellation.check()
+            time.sleep(_PAUSE)
+
+    def restore(self, device: Device) -> str:
+        """Ends a quarantine if the device passes a new probe. Otherwise says why not."""
+        while not (lease := try_lease(device.id)):
+            cancellation.check()
+            time.sleep(_PAUSE)
+        with lease, self._watch(device, lease.fileno(), 0) as watch:
+            held = Held(device, watch.before())
+            if not (trouble := ", ".join(held.before.faults) or self.probe(device)):
+                held.after = watch.after()
+            if not (trouble := trouble or held.fault):
+                self._board.clear(device.id, "quarantined")
+        return trouble
+
+    def unlock_clocks(self) -> None:
+        """Those that a killed process left locked. A watch undoes that first of all."""
+        for device in self.devices:
+            if self._board.clock_marker(device.id).exists() and (lease := try_lease(device.id)):
+                with lease, self._watch(device, lease.fileno(), 0) as watch:
+                    watch.before()
+
+    def _in_service(self, avoid: Device | None, waits_if_drained: bool) -> list[Device]:
+        """With every device in quarantine, each gets a new probe: one fault must not stop the host for good."""
+        marks = [(device, self._board.mark_of(device.id)) for device in self.devices]
+        if ready := [device for device, mark in marks if not mark]:
+            return [device for device in ready if device != avoid] or ready
+        sick = [device for device, mark in marks if mark and mark[0] == "quarantined"]
+        if not sick and waits_if_drained:
+            return []
+        trouble = "it is drained"
+        for device in sorted(sick, key=lambda device: device == avoid):
+            if not (trouble := self.restore(device)):
+                return [device]
+        raise ProbeFailed(f"No device is in service. {(sick or self.devices)[-1].id}: {trouble.rstrip('.')}.", _RESTORE)
+
+    @contextmanager
+    def _try(self, device: Device) -> Iterator[Held | None]:
+        if not (lease := try_lease(device.id)):
+            yield None
+            return
+        with lease:
+            if self._board.mark_of(device.id):  # its last holder has just found it sick
+                yield None
+                return
+            with self._watch(device, lease.fileno(), choice.locked_mhz()) as watch:
+                held = Held(device, watch.before())
+                if held.before.faults:
+                    self._board.mark(device.id, "quarantined", ", ".join(held.before.faults))
+                    yield None
+                    return
+                try:
+                    yield held
+                finally:
+                    held.after = watch.after()
+                    if held.fault:
+                        self._board.mark(device.id, "quarantined", held.fault)
+
+    def _watch(self, device: Device, lease: int, mhz: int) -> Watch:
+        return Watch(self.tool, device, self._board.clock_marker(device.id), lease, mhz)
+
+    def _second_fault(self, first: Device, second: Held) -> Exception:
+        if first == second.device:  # with no other to try, nothing tells the work's fault from the device's
+            return ProbeFailed(
+                f"{first.id} faulted twice ({second.fault}), and no other device is in service.", _RESTORE
+            )
+        for device in (first, second.device):
+            self.restore(device)
+        return FaultFollowed(f"It made two devices fault in turn ({second.fault}).")
+
+
+def _use_of(held: Held, dropped: list[str]) -> DeviceUse:
+    device, after = held.device, held.after
+    return DeviceUse(
+        id=device.id,
+        name=device.name,
+        driver=device.driver,
+        clock_mhz=after.clock_mhz,
+        memory_clock_mhz=after.memory_clock_mhz,
+        clock_locked=after.clock_locked,
+        power_capped=after.power_capped,
+        throttled=bool(after.throttling),
+        repeated=dropped,
+    )

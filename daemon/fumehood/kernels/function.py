@@ -1,0 +1,121 @@
+"""Function kernels: the sandboxes of one case, from their start to the audit."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from fumehood.kernels.cases import COMPILED
+from fumehood.kernels.contestant import Contestant
+from fumehood.kernels.link import Link
+from fumehood.kernels.plan import CANDIDATE
+from fumehood.kernels.problem import Seeds, blamed_on_problem, describe, layout_for, make_setup, start_problem
+from fumehood.kernels.profile import read_profile, wrapper_for
+from fumehood.kernels.referee import Referee
+from fumehood.kernels.table import Table
+from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
+from fumehood.results.kernels import Failure, Outcome, Profile
+
+
+def run_function(trial: Trial) -> Outcome:
+    with ExitStack() as cleanup:
+        return _Match(trial, cleanup).play()
+
+
+class _Match:
+    def __init__(self, trial: Trial, cleanup: ExitStack) -> None:
+        """The trusted side takes its memory first, so that no candidate can make it run short."""
+        self._trial = trial
+        self._cleanup = cleanup
+        self._seeds = Seeds(trial.context.plan.seed, trial.case.id)
+        case, problem = trial.case, start_problem(trial, cleanup)
+        flushed = trial.cores[0] if trial.is_timed and not trial.device else None
+        self._table = table = Table(self._start_steward(), flushed, cleanup)
+        with blamed_on_problem(trial):
+            self._setup = make_setup(problem, self._seeds, cleanup)
+            self._described = described = describe(problem, self._seeds, self._setup)
+            table.lay(layout_for(described, trial), [case.rtol, case.atol, case.equal_nan], described.uses_torch)
+            self._reference = Contestant(problem, table, is_python=True)
+        self._referee = Referee(trial, table, self._seeds, self._reference)
+        if trial.device:
+            self._referee.rehearse()
+
+    def play(self) -> Outcome:
+        trial, referee = self._trial, self._referee
+        baseline = self._baseline() if trial.is_timed else None
+        with self._candidate() as link:
+            candidate = self._seated(link, CANDIDATE)
+            outcome = referee.judge(candidate, baseline) if trial.is_timed else referee.check(candidate)
+        outcome.settings = self._described.settings
+        if timing := outcome.timing:
+            moved, flops = self._described.bytes_moved, self._described.flops
+            timing.bytes_per_second = moved and moved / timing.seconds
+            timing.flops_per_second = flops and flops / timing.seconds
+        if trial.wants_profile:
+            outcome.profile = self._profile(candidate.seat)
+        return outcome
+
+    def _start_steward(self) -> Link | None:
+        trial = self._trial
+        task = trial.task(CANDIDATE, "steward", "")
+        if not task.own_memory:
+            return None
+        session = trial.sandbox(CANDIDATE, {}, audited=False, with_numpy=True, limits=trial.trusted_limits)
+        return Link(self._cleanup.enter_context(session), task, self._cleanup)
+
+    def _baseline(self) -> Contestant | None:
+        trial, name = self._trial, self._trial.case.baseline
+        # A speedup is measured on one device.
+        is_on_it = not trial.device or (self._described.uses_torch and trial.task(CANDIDATE, "", "").own_memory)
+        if name is None:
+            return self._reference if is_on_it else None
+        with blamed_on_baseline(trial.case):
+            if name != COMPILED:
+                return self._seated(self._start(name, self._cleanup), name)
+            if not self._described.uses_torch or not is_on_it:
+                raise Failure("invalid", "run", "problem", "The problem's inputs must be torch tensors on the device.")
+            link = start_problem(trial, self._cleanup, compiled=True)
+            describe(link, self._seeds, self._setup)
+            return Contestant(link, self._table, is_python=True)
+
+    @contextmanager
+    def _candidate(self) -> Iterator[Link]:
+        trial = self._trial
+        start = trial.starting_files(trial.built(CANDIDATE))
+        link = self._start(CANDIDATE, self._cleanup)
+        try:
+            yield link
+        except CaseSetFault as fault:
+            if trial.device and "out of memory" in fault.outcome.detail.lower().replace("_", " "):
+                detail = "It took so much of the device's memory that the reference no longer fitted."
+                raise Failure("over_limit", "run", "memory", detail) from None
+            raise
+        finally:
+            link.session.finish()
+            trial.keep(link.session, trial.audit.examine(link.session, start), start)
+
+    def _start(self, snapshot: str, cleanup: ExitStack, wrapper: str = "{command}") -> Link:
+        trial = self._trial
+        kernel, files = trial.kernel(snapshot), trial.starting_files(trial.built(snapshot))
+        if kernel.entry_file not in files:
+            detail = f"The build made no {kernel.entry_file}, which `entry` names."
+            raise Failure("build_failed", "build", "no_product", detail)
+        session = cleanup.enter_context(trial.sandbox(snapshot, files, snapshot == CANDIDATE, kernel.is_python))
+        trial.fill(session, files)
+        return Link(session, trial.task(snapshot, "kernel", kernel.entry or ""), cleanup, wrapper)
+
+    def _seated(self, link: Link, snapshot: str, seat: int | None = None) -> Contestant:
+        link.ask("set_up", self._seeds.setup, fds=(self._setup,))
+        return Contestant(link, self._table, self._trial.kernel(snapshot).is_python, seat)
+
+    def _profile(self, seat: int) -> Profile:
+        """A run of its own, since a profiler changes every time."""
+        trial = self._trial
+        link = self._start(CANDIDATE, self._cleanup, wrapper_for(trial, whole_program=False))
+        with suppress(Failure):
+            contestant = self._seated(link, CANDIDATE, seat)
+            self._table.ask("deliver", seat, 1)
+            contestant.call(0, 1, 0)  # to warm it up
+            self._table.ask("deliver", seat, 1)
+            link.ask("profile", 0)
+        link.session.finish()
+        trial.audit.examine(link.session, trial.starting_files(trial.built(CANDIDATE)))
+        return read_profile(trial, link.session, None)

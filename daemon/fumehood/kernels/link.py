@@ -1,0 +1,86 @@
+"""The referee's line to a driver in a sandbox."""
+
+import json
+import shlex
+import socket
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from fumehood.kernels.endings import failure_of
+from fumehood.results.kernels import Failure, Stage, Verdict
+from fumehood.sandbox.contract import RUNTIME
+from fumehood.sandbox.session import Session
+from fumehood_agent.channel import receive_packet, send_packet
+from fumehood_agent.driver import protocol
+from fumehood_agent.driver.protocol import Task
+
+_DRIVER = f"import sys; sys.path += ['{RUNTIME}/lib']; from fumehood_agent.driver.serve import main; main()"
+
+# A driver's complaint about its kernel is taken at its word, since it can only harm its own case.
+_OF_A_KERNEL: dict[str, tuple[Verdict, Stage]] = {
+    "entry_missing": ("invalid", "run"),
+    "problem": ("invalid", "run"),
+    "compiler": ("build_failed", "run"),
+    "wrong_shape": ("wrong", "check"),
+    "wrong_type": ("wrong", "check"),
+}
+_OF_THE_STEWARD: dict[str, tuple[Verdict, Stage]] = {
+    "mismatch": ("wrong", "check"),
+    "not_finite": ("wrong", "check"),
+    "missing_output": ("wrong", "check"),
+    "busy_device": ("rejected", "run"),
+}
+
+
+def failure_for(reason: str, detail: str, max_error: float | None = None) -> Failure:
+    return Failure(*(_OF_A_KERNEL | _OF_THE_STEWARD)[reason], reason, detail, max_error)
+
+
+class Link:
+    def __init__(self, session: Session, task: Task, cleanup: ExitStack, wrapper: str = "{command}") -> None:
+        """Starts the driver, and returns at once. Unless it is the steward, it is stopped between orders."""
+        self.session = session
+        self.fds: list[int] = []  # that came with the last reply
+        self._is_steward = task.role == "steward"
+        self._socket, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        cleanup.enter_context(self._socket)
+        with far_end:
+            command = shlex.join([session.spec.toolchain.python, "-P", "-u", "-c", _DRIVER, json.dumps(task)])
+            session.start(f"exec {wrapper.replace('{command}', command)}", (far_end.fileno(),))
+
+    def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:
+        """The descriptors become its last arguments."""
+        return self.exchange(protocol.ASK + json.dumps([method, *arguments]).encode(), fds)
+
+    def exchange(self, message: bytes, fds: tuple[int, ...] = ()) -> Any:
+        session = self.session
+        deadline = time.monotonic() + session.spec.limits.timeout
+        with suppress(OSError):  # a driver that has ended or does not read meets its verdict below
+            send_packet(self._socket, message, fds)
+        if not self._is_steward:
+            session.resume()
+        reply = b""
+        if session.wait(deadline, self._socket.fileno()):
+            with suppress(OSError):
+                if self._is_steward:
+                    reply, self.fds = receive_packet(self._socket, protocol.MAX_MESSAGE)
+                else:
+                    reply = self._socket.recv(protocol.MAX_MESSAGE)
+            if not reply:
+                session.wait(deadline)
+        if session.ending if self._is_steward else not session.stop(deadline):
+            raise failure_of(session, "run")
+        return None if reply == protocol.DONE else self._understood(reply, wants_value=message[:1] == protocol.ASK)
+
+    def _understood(self, reply: bytes, wants_value: bool) -> Any:
+        with suppress(ValueError, RecursionError):
+            match json.loads(reply):
+                case {"value": value} if wants_value:
+                    return value
+                case {"complaint": [str(reason), str(detail)]} if reason in _OF_A_KERNEL and not self._is_steward:
+                    raise failure_for(reason, detail[:1000])
+                case {"complaint": list(complaint)} if self._is_steward:
+                    raise failure_for(*complaint)
+        raise Failure("rejected", "run", "protocol", f"It wrote {reply[:60]!r} to the referee's channel.")

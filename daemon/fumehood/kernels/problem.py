@@ -1,0 +1,113 @@
+"""A case's problem file in its sandbox, as the referee handles it."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
+
+from fumehood.files.tree import parents
+from fumehood.kernels.cases import PUBLIC_FILE
+from fumehood.kernels.link import Link
+from fumehood.kernels.plan import CANDIDATE
+from fumehood.kernels.trial import CaseSetFault, Trial
+from fumehood.results.common import Text
+from fumehood.results.kernels import Failure
+from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Layout, Value
+
+_MOST_CALLS, _MOST_BYTES = 4096, 64 << 20
+_DEVICE_SHARE = 16  # a round's arrays take at most this part of a device's memory
+_HEAP_SLACK = 128 << 20
+
+_Shape = Annotated[tuple[NonNegativeInt, ...], Field(max_length=31)]
+_Array = tuple[Annotated[str, Field(pattern=f"^({'|'.join(DTYPES)})$")], _Shape, Literal[False]]
+_Scalar = tuple[Annotated[str, Field(pattern=f"^({BOOL}|{INTEGER}|{FLOAT})$")], tuple[()], Literal[True]]
+
+
+class Description(BaseModel):
+    """A problem file is submitted code too, so what it says is checked."""
+
+    inputs: list[_Array | _Scalar]
+    outputs: list[_Array]
+    uses_torch: bool
+    scratch: NonNegativeInt  # bytes of device memory that the reference takes
+    settings: dict[Text, Text]
+    bytes_moved: FiniteFloat | None = None
+    flops: FiniteFloat | None = None
+
+
+class Seeds:
+    """Cases differ from one another, and the same seed repeats a case whatever else is chosen."""
+
+    def __init__(self, seed: int, case: str) -> None:
+        self._start = f"{seed} {case}"
+        self._rounds = 0
+        self.setup = self._derived("setup")
+
+    def next_round(self) -> tuple[list[int], int]:
+        """The secret one of its inputs, and the one that kernels get. Neither tells anything about the other."""
+        self._rounds += 1
+        return [self._derived(f"inputs {self._rounds} {part}") for part in range(4)], self._derived(self._rounds)
+
+    def _derived(self, purpose: object) -> int:
+        return int.from_bytes(hashlib.sha256(f"{self._start} {purpose}".encode()).digest()[:4])
+
+
+def start_problem(trial: Trial, cleanup: ExitStack, compiled: bool = False) -> Link:
+    plan = trial.context.plan
+    bulk = plan.case_set.bulk
+    files = {p: e for p, e in plan.case_set.tree.items() if p not in bulk and bulk.isdisjoint(parents(p))}
+    files = {p: e for p, e in (plan.case_set.inputs_of(trial.case) | files).items() if p != PUBLIC_FILE}
+    session = trial.sandbox(CANDIDATE, files, audited=False, with_numpy=True, limits=trial.trusted_limits)
+    trial.fill(cleanup.enter_context(session), files)
+    task = trial.task(CANDIDATE, "problem", trial.case.problem or "")
+    return Link(session, task._replace(chip=task.chip if task.own_memory else "", compile=compiled), cleanup)
+
+
+def make_setup(problem: Link, seeds: Seeds, cleanup: ExitStack) -> int:
+    """A descriptor of the values, which no kernel can change for another."""
+    cleanup.callback(os.close, values := os.memfd_create("setup", os.MFD_ALLOW_SEALING))
+    problem.ask("make_setup", seeds.next_round()[0], fds=(values,))
+    try:
+        fcntl.fcntl(values, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE)
+    except OSError:
+        raise Failure("rejected", "run", "protocol", "It kept hold of the values that it set up.") from None
+    return values
+
+
+def describe(problem: Link, seeds: Seeds, setup: int) -> Description:
+    try:
+        return Description.model_validate(problem.ask("describe", seeds.next_round()[0], seeds.setup, fds=(setup,)))
+    except ValidationError:
+        raise Failure("rejected", "run", "protocol", "It described its arrays wrongly.") from None
+
+
+def layout_for(described: Description, trial: Trial) -> Layout:
+    inputs, outputs = ([Value(*fields) for fields in part] for part in (described.inputs, described.outputs))
+    if not any(value.size for value in outputs):
+        raise Failure("invalid", "run", "problem", "reference() returns nothing to compare.")
+    size, returned = (sum(value.stride for value in values) for values in (inputs + outputs, outputs))
+    task = trial.task(CANDIDATE, "kernel", "")
+    memory = trial.device.memory if trial.device and task.own_memory else 0
+    if size > (memory or trial.trusted_limits.memory):
+        raise Failure("over_limit", "run", "memory", "Its arrays are larger than the memory limit.")
+    slots = max(1, min(_MOST_CALLS, max(_MOST_BYTES, memory // _DEVICE_SHARE) // size))
+    has_heap = task.own_memory and (described.uses_torch or task.arrays == "torch")
+    heap = max(described.scratch, returned) * 5 // 4 + 2 * returned * (slots - 1) + _HEAP_SLACK
+    return Layout(inputs, outputs, slots, heap * has_heap)
+
+
+@contextmanager
+def blamed_on_problem(trial: Trial) -> Iterator[None]:
+    try:
+        yield
+    except CaseSetFault:
+        raise
+    except Failure as failure:
+        if failure.outcome.reason == "busy_device":  # only the candidate can have left it so
+            raise
+        detail = f"The problem file {trial.case.problem} failed. {failure.outcome.detail}"
+        raise CaseSetFault("problem_failed", detail) from None

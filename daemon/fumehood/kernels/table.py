@@ -1,0 +1,73 @@
+"""Where a case's arrays lie, and the referee's way to the steward that handles them."""
+
+import os
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fumehood.devices.cores import cache_size
+from fumehood.errors import HarnessError
+from fumehood.kernels.link import Link, failure_for
+from fumehood.results.kernels import Failure
+from fumehood_agent.chips import Chip
+from fumehood_agent.driver.protocol import Complaint, Layout
+from fumehood_agent.driver.steward import Steward, host_memory
+
+
+class _Core(Chip):
+    def __init__(self, cpu: int | None) -> None:
+        self._cpu = cpu
+
+    def flush(self) -> None:
+        if self._cpu is not None:
+            _sweep(min(cache_size(self._cpu) * 3 // 2, 256 << 20)).max()
+
+
+@cache
+def _sweep(size: int) -> Any:
+    return np.ones(size // 8, np.int64)
+
+
+class Table:
+    layout: Layout
+
+    def __init__(self, remote: Link | None, flushed_cpu: int | None, cleanup: ExitStack) -> None:
+        """Without a `remote` steward, the arrays are in host memory."""
+        self._remote = remote
+        self._cleanup = cleanup
+        self.arenas: list[tuple[int, ...]] = []  # the descriptors of each seat's
+        self.chip = _Core(flushed_cpu)
+        self._local = Steward(self.chip, own_memory=False)
+
+    def lay(self, layout: Layout, rules: list[Any], with_torch: bool) -> None:
+        self.layout = layout
+        if self._remote:
+            self._remote.session.allow_memory(2 * layout.size)
+        self.ask("prepare", layout.fields(), rules, with_torch, fds=(self._host_memory(), self._host_memory()))
+
+    def new_seat(self) -> int:
+        self.ask("seat", fds=(host := self._host_memory(),))
+        device = self._remote.fds if self._remote else []
+        for fd in device:
+            self._cleanup.callback(os.close, fd)
+        self.arenas.append((host, *device))
+        return len(self.arenas) - 1
+
+    def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:
+        """One of the steward's methods."""
+        try:
+            if self._remote:
+                return self._remote.ask(method, *arguments, fds=fds)
+            return getattr(self._local, method)(*arguments, *fds)
+        except Complaint as complaint:
+            raise failure_for(*complaint.args) from None
+        except Failure as failure:
+            if self._remote and self._remote.session.ending:
+                raise HarnessError(f"The referee's process on the device failed. {failure.outcome.detail}") from None
+            raise
+
+    def _host_memory(self) -> int:
+        self._cleanup.callback(os.close, fd := host_memory(self.layout.size))
+        return fd

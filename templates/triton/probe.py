@@ -1,0 +1,25 @@
+"""The probe kernel: squares with a known answer."""
+
+import os
+import sys
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def square(values, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(values + places, places * places)
+
+
+device = "cuda" if "FUMEHOOD_DEVICE" in os.environ else "cpu"
+if device == "cuda" and not torch.version.cuda:
+    sys.exit(f"torch {torch.__version__} was built without CUDA")
+values = torch.zeros(512, dtype=torch.int32, device=device)
+square[(2,)](values, BLOCK=256)
+if values.tolist() != [i * i for i in range(512)]:
+    sys.exit("the squares came out wrong")
+where = f"on {torch.cuda.get_device_name()}" if device == "cuda" else "in the interpreter, which reports no time"
+print(f"512 squares in Triton {triton.__version__} are right {where}")
