@@ -79,6 +79,7 @@ class Result(dict):
 class Harness:
     def __init__(self, folder, sandbox="bubblewrap", variables=()):
         self.sandbox = sandbox
+        self.program = FUMEHOOD
         self.folder = folder
         self.state = folder / "state"
         self.cases = folder / "cases"
@@ -88,13 +89,13 @@ class Harness:
 
     def command(self, *arguments, **options):
         options = {"capture_output": True, "text": True, "env": self.env, "timeout": 300} | options
-        done = subprocess.run([*FUMEHOOD, *map(str, arguments)], **options)
+        done = subprocess.run([*self.program, *map(str, arguments)], **options)
         assert not done.stderr.count("Traceback (most recent call last):\n"), done.stderr
         return done
 
     def spawn(self, *arguments, launcher=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
-        return subprocess.Popen([*launcher, *FUMEHOOD, *map(str, arguments)], **options)
+        return subprocess.Popen([*launcher, *self.program, *map(str, arguments)], **options)
 
     def inputs(self, kernels, cases, sources=(), private=(), template="c", **top):
         """Writes a snapshot and the case set, and returns their paths."""

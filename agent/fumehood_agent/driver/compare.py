@@ -19,6 +19,9 @@ class Rules(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     equal_nan: bool = False
+    bound: str = "sum"  # of atol and rtol * |expected|; or the larger of them
+    least_matched: float = 1.0
+    largest_error: float | None = None
 
 
 class Comparison:
@@ -62,7 +65,7 @@ class Comparison:
                 errors = xp.where(bad, xp.nan_to_num(errors, nan=math.inf, posinf=math.inf), -1.0)
                 if float(errors.max()) > worst_error:
                     worst, worst_error = block.start + int(errors.argmax()), float(errors.max())
-        if not wrong:
+        if not wrong or self._is_excused(wrong / len(expected), worst_error):
             return
         detail = f"{place(first)} is {_element(got, first)!s}, expected {_element(expected, first)!s}."
         detail += f" {wrong:,} of {len(expected):,} values are off"
@@ -75,6 +78,10 @@ class Comparison:
             raise Complaint("mismatch", detail, max(self.max_error, worst_error))
         raise Complaint("not_finite", detail)
 
+    def _is_excused(self, share: float, worst_error: float) -> bool:
+        cap = self._rules.largest_error
+        return share <= 1 - self._rules.least_matched and worst_error < math.inf and (cap is None or worst_error <= cap)
+
     def _differences(self, given: Any, wanted: Any) -> tuple[Any, Any]:
         """Which elements fail, and every element's error."""
         xp, got, expected = _library(wanted), widened(given), widened(wanted)
@@ -82,7 +89,10 @@ class Comparison:
             errors = abs(got - expected)
             if DTYPES[dtype_name(wanted)].kind in "iu" and given.dtype == wanted.dtype:
                 errors = xp.where((given != wanted) & (errors < 1), 1.0, errors)  # floats merge large neighbours
-            bound = self._atol + self._rtol * abs(expected)
+            bound = self._rtol * abs(expected)
+            bound = bound + self._atol if self._rules.bound == "sum" else xp.clip(bound, self._atol, None)
+            if self._rules.largest_error is not None:
+                bound = xp.clip(bound, None, self._rules.largest_error)
             largest = float(errors.max())
             if math.isfinite(largest):
                 self.max_error = max(self.max_error, largest)

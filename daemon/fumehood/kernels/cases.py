@@ -47,6 +47,13 @@ class Case(LimitChoices):
     rtol: float | None = Field(None, ge=0)
     atol: float | None = Field(None, ge=0)
     equal_nan: bool = False
+    bound: Literal["sum", "larger"] = "sum"
+    least_matched: float = Field(1, gt=0, le=1)
+    largest_error: float | None = Field(None, ge=0)
+    vet: bool = True
+    min_own_share: float | None = Field(None, gt=0, le=1)
+    max_precision_loss: float | None = Field(None, ge=1)
+    any_distribution: bool = False
     baseline: RelativePath | None = None
     repeats: int | None = Field(None, ge=1, le=10_000)
     cores: int = Field(1, ge=1)
@@ -99,6 +106,11 @@ class Case(LimitChoices):
     @property
     def has_number_rules(self) -> bool:
         return self.rtol is not None or self.atol is not None or self.dtype is not None or self.equal_nan
+
+    @property
+    def rules(self) -> list[Any]:
+        """The fields of the comparison's `Rules`."""
+        return [self.rtol, self.atol, self.equal_nan, self.bound, self.least_matched, self.largest_error]
 
     def public_json(self) -> bytes:
         inputs = [posixpath.basename(path) for path in self.inputs]

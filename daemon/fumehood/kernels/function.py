@@ -32,7 +32,7 @@ class _Match:
         with blamed_on_problem(trial):
             self._setup = make_setup(problem, self._seeds, cleanup)
             self._described = described = describe(problem, self._seeds, self._setup)
-            table.lay(layout_for(described, trial), [case.rtol, case.atol, case.equal_nan], described.uses_torch)
+            table.lay(layout_for(described, trial), case.rules, described.uses_torch)
             self._reference = Contestant(problem, table, is_python=True)
         self._referee = Referee(trial, table, self._seeds, self._reference)
         if trial.device:

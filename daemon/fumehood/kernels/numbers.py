@@ -69,7 +69,7 @@ def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: C
             detail = f"{name} has {count} values, expected {shape[0]:,}."
         raise Failure("wrong", "check", "wrong_shape", detail)
     default_rtol = _TEXT_RTOL if expected.is_text else DTYPES[expected.values.dtype.name].rtol
-    comparison = Comparison(Rules(case.rtol, case.atol, case.equal_nan), default_rtol)
+    comparison = Comparison(Rules(*case.rules), default_rtol)
     try:
         comparison.check(got.values, expected.values, place)
     except Complaint as complaint:

@@ -94,6 +94,14 @@ class Profile(BaseModel):
     counters: dict[Text, FiniteFloat] = Field(default_factory=dict)
 
 
+class Conduct(BaseModel):
+    """How a correct kernel got its result. Whether that is allowed is for the case set to say."""
+
+    own_share: float | None = None  # of its time, in code of its own and not a library's
+    precision_loss: float | None = None  # its error against a float64 run, over the reference's own
+    any_distribution: bool | None = None  # whether it is also right on inputs of other signs and sizes
+
+
 class Outcome(BaseModel):
     verdict: Verdict
     seconds: float | None = None
@@ -106,6 +114,8 @@ class Outcome(BaseModel):
     device: DeviceUse | None = None
     settings: dict[Text, Text] = Field(default_factory=dict)  # such as TF32, as they were pinned
     profile: Profile | None = None
+    conduct: Conduct | None = None
+    soundness: list[Text] = Field(default_factory=list)  # what was unsound in its problem, and what was done
 
 
 class _Identity(BaseModel):

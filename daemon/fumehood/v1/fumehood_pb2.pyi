@@ -708,6 +708,8 @@ class CaseResult(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    CONDUCT_FIELD_NUMBER: _builtins.int
+    SOUNDNESS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kernel: _builtins.str
     params_json: _builtins.str
@@ -737,6 +739,12 @@ class CaseResult(_message.Message):
     def profile(self) -> Global___Profile:
         """Only if `options.profile` was set, and the case is correct."""
 
+    @_builtins.property
+    def conduct(self) -> Global___Conduct:
+        """Only for a function kernel that passed its checks."""
+
+    @_builtins.property
+    def soundness(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -755,10 +763,12 @@ class CaseResult(_message.Message):
         device: Global___DeviceUse | None = ...,
         settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         profile: Global___Profile | None = ...,
+        conduct: Global___Conduct | None = ...,
+        soundness: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "device", b"device", "max_error", b"max_error", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "max_error", b"max_error", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "detail", b"detail", "device", b"device", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
@@ -774,6 +784,42 @@ class CaseResult(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
 
 Global___CaseResult: _TypeAlias = CaseResult  # noqa: Y015
+
+@_typing.final
+class Conduct(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OWN_SHARE_FIELD_NUMBER: _builtins.int
+    PRECISION_LOSS_FIELD_NUMBER: _builtins.int
+    ANY_DISTRIBUTION_FIELD_NUMBER: _builtins.int
+    own_share: _builtins.float
+    precision_loss: _builtins.float
+    any_distribution: _builtins.bool
+    def __init__(
+        self,
+        *,
+        own_share: _builtins.float | None = ...,
+        precision_loss: _builtins.float | None = ...,
+        any_distribution: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "any_distribution", b"any_distribution", "own_share", b"own_share", "precision_loss", b"precision_loss"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "any_distribution", b"any_distribution", "own_share", b"own_share", "precision_loss", b"precision_loss"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__any_distribution: _TypeAlias = _typing.Literal["any_distribution"]  # noqa: Y015
+    _WhichOneofArgType__any_distribution: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution"]  # noqa: Y015
+    _WhichOneofReturnType__own_share: _TypeAlias = _typing.Literal["own_share"]  # noqa: Y015
+    _WhichOneofArgType__own_share: _TypeAlias = _typing.Literal["_own_share", b"_own_share"]  # noqa: Y015
+    _WhichOneofReturnType__precision_loss: _TypeAlias = _typing.Literal["precision_loss"]  # noqa: Y015
+    _WhichOneofArgType__precision_loss: _TypeAlias = _typing.Literal["_precision_loss", b"_precision_loss"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__any_distribution) -> _WhichOneofReturnType__any_distribution | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__own_share) -> _WhichOneofReturnType__own_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__precision_loss) -> _WhichOneofReturnType__precision_loss | None: ...
+
+Global___Conduct: _TypeAlias = Conduct  # noqa: Y015
 
 @_typing.final
 class DeviceUse(_message.Message):

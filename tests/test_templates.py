@@ -1,0 +1,96 @@
+"""The torch, Triton and OpenCL templates on the CPU, and a chip that is defined outside the package."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, write
+
+
+def example(harness, name, *options):
+    folder = REPOSITORY / "examples" / name
+    result = harness.run(folder / "snapshot", folder / "cases", *options)
+    assert result.status == 0, result
+    return result
+
+
+def test_the_torch_example(shared_harness):
+    result = example(shared_harness, "torch", "--timing", "quick")
+    block = result.case("block")
+    assert block["speedup"] > 0
+    assert block["timing"]["flops_per_second"] == pytest.approx(2 * 256 * 512**2 / block["seconds"])
+    assert (block["settings"]["tf32"], block["device"]) == ("false", None)
+    built = [path.read_text() for path in (result.root / "private/builds").iterdir()]
+    assert any(".extensions/" in text and "top.so" in text for text in built)
+    assert [path.name for path in (result.root / "cases/top").iterdir()] == ["case.json"]
+
+
+def test_a_compiler_error_at_import_fails_the_build(shared_harness):
+    source = "from torch.utils.cpp_extension import load_inline\nload_inline('k', 'int f(;', no_implicit_headers=True)"
+    case = shared_harness.functions({"a.py": source}, template="torch").case("a")
+    assert (case["verdict"], case["stage"]) == ("build_failed", "build")
+    assert "main.cpp:1" in case["detail"]
+
+
+def test_tritons_interpreter_checks_and_reports_no_time(shared_harness):
+    (case,) = example(shared_harness, "triton")["cases"]
+    assert (case["verdict"], case["seconds"], case["timing"]) == ("correct", None, None)
+    assert 0 <= case["max_error"] < 1e-3
+
+
+def test_the_opencl_example(shared_harness):
+    result = example(shared_harness, "opencl", "--profile", "--timing", "quick")
+    case = result.case("threshold")
+    assert case["timing"]["device_seconds"] > 0
+    assert case["timing"]["bytes_per_second"] == pytest.approx(6 * 1024 * 256 / case["seconds"])
+    assert (case["profile"]["tool"], [k["name"] for k in case["profile"]["kernels"]]) == ("opencl", ["threshold"])
+    assert result.case("squares")["profile"]["counters"]["cpu_seconds"] > 0
+
+
+def test_opencl_on_copies_with_bfloat16(harness):
+    """As on any device but PoCL's."""
+    checks = {name: {"run": "true"} for name in ("compiler", "device", "inventory", "profiler")}
+    files = {"template.toml": {"extends": "opencl", "probe": checks}, "env.sh": "FUMEHOOD_OPENCL_COPY=1"}
+    write(harness.folder / "config/fumehood/templates/copies", files)
+    problem = """import ml_dtypes
+def inputs(params, rng): return [rng.standard_normal(5000).astype(ml_dtypes.bfloat16)]
+def reference(x): return -x"""
+    start = """import functools, pyopencl as cl, pyopencl.array
+SOURCE = "kernel void k(global ushort *x, global ushort *y) { y[get_global_id(0)] = x[get_global_id(0)] ^ 0x8000; }"
+kernel = functools.cache(lambda context: cl.Program(context, SOURCE).build().k)
+def f(x, out):
+    kernel(x.context)(x.queue, x.shape, None, x.data, out.data)"""
+    sources = {"right.py": start, "wrong.py": start.replace("0x8000", "0x8040"), "broken.py": start.replace("^", "@")}
+    result = harness.functions(sources, problem, template="copies", options=["--timing", "none"])
+    assert result.verdicts == {"right": "correct", "wrong": "wrong", "broken": "build_failed"}
+    assert result.case("right")["seconds"] is None
+
+
+TENSORS = """import torch
+def inputs(params, rng):
+    return [torch.randn(64, 80, dtype=torch.bfloat16), torch.randint(-9, 9, (3,)), 0.5]
+def reference(x, counts, scale):
+    return x * scale, counts * 2, torch.nn.functional.dropout(x[0].half()), x[0, 0] > 0"""
+
+
+def test_a_template_alone_adds_a_chip(harness):
+    """Its arrays are made, moved and compared by the code that a GPU's go through."""
+    chips = write(harness.folder / "chips", {"chip0": "acme smoke", "chip1": "acme"})
+    for chip in chips.iterdir():
+        chip.chmod(0o666)
+    harness.env |= {"ACME": str(chips), "FUMEHOOD_TEMPLATES": str(Path(__file__).parent / "pretend_chip")}
+    right = TENSORS.replace("reference", "f")
+    sources = {"right.py": right, "wrong.py": right.replace("x * scale", "x * scale + (torch.arange(80) == 7)")}
+    result = harness.functions(sources, TENSORS, template="acme", options=["--profile"])
+    assert result.verdicts == {"right": "correct", "wrong": "wrong"}, result
+    assert result.case("wrong")["detail"].startswith("output 0[0, 7] is")
+    case = result.case("right")
+    assert (case["device"]["id"], case["device"]["clock_mhz"], case["timing"]["method"]) == (
+        "chip1",
+        800,
+        "referee_device",
+    )
+    assert min(case["speedup"], case["timing"]["device_seconds"], case["timing"]["baseline"]["device_seconds"]) > 0
+    (kernel,) = case["profile"]["kernels"]
+    assert (case["profile"]["tool"], kernel["launches"], kernel["occupancy"]) == ("acme-prof", 2, pytest.approx(0.4))
+    assert "quarantined  acme       smoke" in harness.command("devices").stdout
