@@ -279,5 +279,5 @@ def test_ncu_tables_are_read_whole_or_refused():
     (launch,) = ncu.launches(table.replace("1420832", "1,420,832").replace("93.89", "n/a"))
     assert (launch["seconds"], "occupancy" in launch) == (1420832 / 1e9, False)
     for bad in ((NCU / "rescaled-units.csv").read_text(), table.replace("gpu__time", "x")):
-        with pytest.raises(ValueError, match="its times are in|it lacks"):
+        with pytest.raises(ValueError, match=r"its times are in|it lacks"):
             list(ncu.launches(bad))

@@ -31,10 +31,10 @@ def test_probe_alone_covers_every_template(harness):
     done = harness.command("probe", "--json")
     assert done.returncode == 0
     reports = json.loads(done.stdout)["templates"]
-    assert {"c", "python"} <= {report["template"] for report in reports}
-    assert all(
-        len(report["probe"]) == 6 and check["ok"] and check["detail"] for report in reports for check in report["probe"]
-    )
+    assert {report["template"] for report in reports if not report["ok"]} == {"cuda"}
+    assert {"c", "python", "torch", "triton", "opencl"} < {report["template"] for report in reports}
+    for report in filter(lambda report: report["ok"], reports):
+        assert [bool(check["ok"] and check["detail"]) for check in report["probe"]] == [True] * 6
 
 
 def test_an_incomplete_snapshot_makes_every_case_invalid(harness):

@@ -155,7 +155,7 @@ def test_subnormals_may_be_flushed_to_zero(harness):
 
 
 def test_a_problem_cannot_make_the_referee_read_objects(harness):
-    forged = 'import os\nos.read(3, 999)\nos.write(3, b\'{"types": [[], [["|O", 8, [4], false]]]}\')\nos.read(3, 1)\n'
+    forged = 'import os\nfor reply in (b".", b\'{"value": {"inputs": [], "outputs": [["object", [4], false]], "uses_torch": false, "scratch": 0, "settings": {}}}\', b""):\n    os.read(3, 999)\n    os.write(3, reply)\n'
     case = harness.functions({"a.c": c(LOOP)}, forged + DOUBLE).case("a")
     assert (case["reason"], "described its arrays wrongly" in case["detail"]) == ("problem_failed", True)
 

@@ -26,10 +26,10 @@ _SIGCHLD, _PTRACE_TRACEME = 17, 0
 # UNIX, INET, INET6 and NETLINK stay in the sandbox's network namespace. Others, such as VSOCK, do not.
 _SOCKET_FAMILIES = (1, 2, 10, 16)
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
@@ -37,7 +37,7 @@ def _checked(result: int) -> int:
 
 
 def _prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+    checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def hide_from_children() -> None:
@@ -69,7 +69,7 @@ def confine(limits: "dict[int, int]") -> "int | None":
 def _install(program: bytes, flags: int) -> int:
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    return _checked(_libc.syscall(REFUSED["seccomp"][COLUMN], _SET_MODE_FILTER, flags, header))
+    return checked(libc.syscall(REFUSED["seccomp"][COLUMN], _SET_MODE_FILTER, flags, header))
 
 
 def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:

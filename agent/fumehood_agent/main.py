@@ -19,6 +19,8 @@ from fumehood_agent.witness import Witness
 _GATE = "echo >&0; read _; exec </dev/null; "
 _ALL_CHILDREN = 0x40000000  # __WALL: also those cloned with another exit signal
 
+Command = str | list[str]  # for the shell; or a module that a warm parent imported, and the arguments of its `main`
+
 
 class Agent:
     def __init__(self, channel: Channel) -> None:
@@ -74,7 +76,7 @@ class Agent:
             self._channel.report("finish")
             self._finished = True
 
-    def _run(self, fds: "list[int]", command: str, environment: "dict[str, str]", limits: "dict[int, int]") -> None:
+    def _run(self, fds: "list[int]", command: Command, environment: "dict[str, str]", limits: "dict[int, int]") -> None:
         self._pid = os.fork()
         if self._pid == 0:
             self._become(command, environment, limits, [self._far_gate.fileno(), *fds])
@@ -91,8 +93,10 @@ class Agent:
         self._channel.report("run", bool(self._witness and self._witness.sighted))
         self._started = self._clock()
 
-    def _become(self, command: str, environment: "dict[str, str]", limits: "dict[int, int]", fds: "list[int]") -> None:
-        """In the child: keep only `fds`, as 0, 1, 2 and so on, and turn into the command's shell."""
+    def _become(
+        self, command: Command, environment: "dict[str, str]", limits: "dict[int, int]", fds: "list[int]"
+    ) -> None:
+        """In the child: keep only `fds`, as 0, 1, 2 and so on, and turn into the command."""
         gate = self._far_gate
         try:
             _signal.set_wakeup_fd(-1)
@@ -105,6 +109,13 @@ class Agent:
             listener = confine(limits)
             send_packet(gate, b"confined", () if listener is None else (listener,))
             gate.recv(1)
+            if isinstance(command, list):
+                os.dup2(null := os.open("/dev/null", os.O_RDONLY), gate.detach())
+                os.close(null)
+                _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)  # as in a Python that has just started
+                os.environ.update(environment)
+                sys.modules[command[0]].main(*command[1:])
+                return
             os.execve("/bin/sh", ["sh", "-c", _GATE + command], environment)
         except OSError as error:
             gate.send(str(error).encode())
@@ -156,16 +167,20 @@ class Agent:
             os.close(memory)
 
 
-def main() -> None:
-    hide_from_children()
-    os.umask(0o022)
-    if sys.argv[1:]:  # a container inherits neither a descriptor nor its cores
-        path, cores = sys.argv[1:]
+def main(path: str = "", cores: str = "") -> None:
+    if path:  # a container inherits neither a descriptor nor its cores
         os.sched_setaffinity(0, map(int, cores.split(",")))
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         connection.connect(path)
         os.dup2(connection.fileno(), 0)
         connection.close()
+    serve()
+
+
+def serve() -> None:
+    """As PID 1, with the channel as descriptor 0."""
+    hide_from_children()
+    os.umask(0o022)
     channel = Channel(0)
     folders = tuple(os.open(path, os.O_RDONLY) for path in (".", "/tmp", "/dev/shm", "/proc"))
     channel.report("ready", fds=folders)

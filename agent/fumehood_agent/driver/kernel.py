@@ -1,5 +1,6 @@
 """A kernel in its driver: loaded, set up, and called round by round."""
 
+import ctypes
 import json
 import os
 import resource
@@ -98,7 +99,7 @@ class Kernel:
         used = {name: value - before[name] * (name != "peak_memory") for name, value in after.items()}
         with open(f"{protocol.PROFILE_FILE}.json", "w") as file:
             json.dump({"kernels": kernels, "counters": used}, file)
-        raise SystemExit
+        ctypes.CDLL(None).exit(0)  # with the handlers of C libraries, which a profiler is among
 
     def _load_python(self) -> None:
         from fumehood_agent.driver import extensions, python  # numpy would be most of a C kernel's start

@@ -58,16 +58,21 @@ def _complain(referee: _socket.socket, *complaint: Any) -> None:
         pass
 
 
-def main() -> None:
+def main(task: str) -> None:
     _keep_freed_memory()
     referee = _socket.socket(fileno=SOCKET_FD)
+    status = 1
     try:
-        _serve(referee, _start(Task(*json.loads(sys.argv[1]))))
+        _serve(referee, _start(Task(*json.loads(task))))
     except Complaint as complaint:
         _complain(referee, *complaint.args)
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else int(exit.code is not None)
+        if isinstance(exit.code, str):
+            print(exit.code, file=sys.stderr)
     except Exception as error:
         print_traceback(error)
         if is_compiler_error(error):
             _complain(referee, "compiler", str(error)[-1000:])
     ctypes.CDLL(None).fflush(None)
-    os._exit(1)  # without waiting for the kernel's threads
+    os._exit(status)  # without waiting for the kernel's threads

@@ -37,11 +37,11 @@ class Context:
         tree: Tree,
         limits: Limits,
         audit: Audit | None,
-        with_numpy: bool = False,
+        preload: tuple[str, ...] = (),
         device: Device | None = None,
     ) -> Session:
         """Started, with room for `tree`, and still empty."""
-        spec = Spec(f"{CASES}/{name}", self.toolchains[snapshot], limits, with_numpy, device)
+        spec = Spec(f"{CASES}/{name}", self.toolchains[snapshot], limits, preload, device)
         return Session(self._backend, spec, room_for(tree), audit.witness if audit else lambda _: None)
 
     @cached_property

@@ -58,7 +58,9 @@ class _Match:
         task = trial.task(CANDIDATE, "steward", "")
         if not task.own_memory:
             return None
-        session = trial.sandbox(CANDIDATE, {}, audited=False, with_numpy=True, limits=trial.trusted_limits)
+        session = trial.sandbox(
+            CANDIDATE, {}, audited=False, preload=trial.preload(CANDIDATE, True), limits=trial.trusted_limits
+        )
         return Link(self._cleanup.enter_context(session), task, self._cleanup)
 
     def _baseline(self) -> Contestant | None:
@@ -92,13 +94,15 @@ class _Match:
             link.session.finish()
             trial.keep(link.session, trial.audit.examine(link.session, start), start)
 
-    def _start(self, snapshot: str, cleanup: ExitStack, wrapper: str = "{command}") -> Link:
+    def _start(self, snapshot: str, cleanup: ExitStack, wrapper: str = "") -> Link:
         trial = self._trial
         kernel, files = trial.kernel(snapshot), trial.starting_files(trial.built(snapshot))
         if kernel.entry_file not in files:
             detail = f"The build made no {kernel.entry_file}, which `entry` names."
             raise Failure("build_failed", "build", "no_product", detail)
-        session = cleanup.enter_context(trial.sandbox(snapshot, files, snapshot == CANDIDATE, kernel.is_python))
+        session = cleanup.enter_context(
+            trial.sandbox(snapshot, files, snapshot == CANDIDATE, trial.preload(snapshot, kernel.is_python))
+        )
         trial.fill(session, files)
         return Link(session, trial.task(snapshot, "kernel", kernel.entry or ""), cleanup, wrapper)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from fumehood.kernels.endings import failure_of
 from fumehood.results.kernels import Failure, Stage, Verdict
-from fumehood.sandbox.contract import RUNTIME
+from fumehood.sandbox.contract import python_command
 from fumehood.sandbox.session import Session
 from fumehood_agent.channel import receive_packet, send_packet
 from fumehood_agent.driver import protocol
 from fumehood_agent.driver.protocol import Task
 
-_DRIVER = f"import sys; sys.path += ['{RUNTIME}/lib']; from fumehood_agent.driver.serve import main; main()"
+DRIVER = "fumehood_agent.driver.serve"
 
 # A driver's complaint about its kernel is taken at its word, since it can only harm its own case.
 _OF_A_KERNEL: dict[str, tuple[Verdict, Stage]] = {
@@ -38,7 +38,7 @@ def failure_for(reason: str, detail: str, max_error: float | None = None) -> Fai
 
 
 class Link:
-    def __init__(self, session: Session, task: Task, cleanup: ExitStack, wrapper: str = "{command}") -> None:
+    def __init__(self, session: Session, task: Task, cleanup: ExitStack, wrapper: str = "") -> None:
         """Starts the driver, and returns at once. Unless it is the steward, it is stopped between orders."""
         self.session = session
         self.fds: list[int] = []  # that came with the last reply
@@ -47,8 +47,11 @@ class Link:
         self._socket.setblocking(False)
         cleanup.enter_context(self._socket)
         with far_end:
-            command = shlex.join([session.spec.toolchain.python, "-P", "-u", "-c", _DRIVER, json.dumps(task)])
-            session.start(f"exec {wrapper.replace('{command}', command)}", (far_end.fileno(),))
+            command: str | list[str] = [DRIVER, json.dumps(task)]
+            if wrapper or not session.is_warm:
+                words = shlex.join(python_command(session.spec.toolchain, *command))
+                command = f"exec {wrapper.replace('{command}', words) or words}"
+            session.start(command, (far_end.fileno(),))
 
     def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:
         """The descriptors become its last arguments."""

@@ -61,7 +61,9 @@ def start_problem(trial: Trial, cleanup: ExitStack, compiled: bool = False) -> L
     bulk = plan.case_set.bulk
     files = {p: e for p, e in plan.case_set.tree.items() if p not in bulk and bulk.isdisjoint(parents(p))}
     files = {p: e for p, e in (plan.case_set.inputs_of(trial.case) | files).items() if p != PUBLIC_FILE}
-    session = trial.sandbox(CANDIDATE, files, audited=False, with_numpy=True, limits=trial.trusted_limits)
+    session = trial.sandbox(
+        CANDIDATE, files, audited=False, preload=trial.preload(CANDIDATE, True), limits=trial.trusted_limits
+    )
     trial.fill(cleanup.enter_context(session), files)
     task = trial.task(CANDIDATE, "problem", trial.case.problem or "")
     return Link(session, task._replace(chip=task.chip if task.own_memory else "", compile=compiled), cleanup)

@@ -24,8 +24,10 @@ class _Report(BaseModel):
 
 
 def wrapper_for(trial: Trial, whole_program: bool) -> str:
-    """A shell command with {command} in it."""
+    """A shell command with {command} in it; or nothing, if the driver and the agent collect all there is."""
     run = trial.context.plan.templates[CANDIDATE].declaration.profile.run if trial.device else "{command}"
+    if run == "{command}":
+        return ""
     return f"env FUMEHOOD_PROFILE={PROFILE_FILE} FUMEHOOD_PROFILE_ALL={'yes' if whole_program else 'no'} {run}"
 
 

@@ -11,6 +11,7 @@ from fumehood.kernels.build import recipe_for, sealed
 from fumehood.kernels.cases import PUBLIC_FILE, Case
 from fumehood.kernels.context import Context
 from fumehood.kernels.endings import log_of
+from fumehood.kernels.link import DRIVER
 from fumehood.kernels.mentions import Data
 from fumehood.kernels.plan import CANDIDATE
 from fumehood.kernels.sampling import speedup_interval
@@ -20,6 +21,8 @@ from fumehood.sandbox.contract import Limits
 from fumehood.sandbox.session import Session
 from fumehood.text import printable
 from fumehood_agent.driver.protocol import Task
+
+_DRIVER_MODULES = (DRIVER, "fumehood_agent.driver.problem", "fumehood_agent.driver.steward", "numpy.random")
 
 
 class Trial:
@@ -66,6 +69,11 @@ class Trial:
         own_memory = template.device.own_memory and self.device is not None
         return Task(role, entry, template.device.chip, template.arrays, own_memory, self.case.tf32)
 
+    def preload(self, snapshot: str, is_python: bool) -> tuple[str, ...]:
+        """What a driver imports. A C kernel gets no Python package but numpy, whose libraries cannot clash with it."""
+        packages = self.context.plan.templates[snapshot].declaration.preload if is_python else []
+        return (*_DRIVER_MODULES, *packages)
+
     def kernel(self, snapshot: str) -> Kernel:
         return self.context.plan.snapshots[snapshot].kernels[self.case.kernel]
 
@@ -82,12 +90,12 @@ class Trial:
         snapshot: str,
         files: Tree,
         audited: bool,
-        with_numpy: bool = False,
+        preload: tuple[str, ...] = (),
         limits: Limits | None = None,
     ) -> Session:
         audit = self.audit if audited else None
         limits = limits or self.limits
-        return self.context.sandbox(snapshot, self.case.id, files, limits, audit, with_numpy, self.device)
+        return self.context.sandbox(snapshot, self.case.id, files, limits, audit, preload, self.device)
 
     def fill(self, session: Session, files: Tree) -> None:
         session.workspace.fill(files, self.context.root.blobs)

@@ -81,7 +81,7 @@ class Toolchain(BaseModel):
     volumes: list[str]
     python: str
     mounts: list[Mount]
-    numpy_mounts: list[Mount]  # only a driver of Python code needs these
+    numpy_mounts: list[Mount]  # only a driver needs these
     masks: list[Mask]
     environment: dict[str, str]
     tool: Tool | None = None
@@ -93,12 +93,12 @@ class Spec:
     workspace: str  # its path inside the sandbox, and the working directory
     toolchain: Toolchain
     limits: Limits
-    with_numpy: bool = False
+    preload: tuple[str, ...] = ()  # the modules that its driver needs, if it runs one
     device: Device | None = None
 
     @property
     def mounts(self) -> list[Mount]:
-        mounts = self.toolchain.mounts + (self.toolchain.numpy_mounts if self.with_numpy else [])
+        mounts = self.toolchain.mounts + (self.toolchain.numpy_mounts if self.preload else [])
         if self.device:
             mounts += [Mount(source, f"{DRIVER}/{name}") for name, source in self.device.libraries.items()]
             mounts += [Mount(path, path) for path in _FOR_DRIVERS if os.path.isdir(path)]
@@ -109,18 +109,28 @@ class Spec:
         return [Mount(os.path.realpath(node), node) for node in (self.device.nodes if self.device else ())]
 
     @property
+    def all_nodes(self) -> list[Mount]:
+        """Those of every device that a sandbox like it may get."""
+        nodes = {node for device in self.toolchain.devices if self.device for node in device.nodes}
+        return [Mount(os.path.realpath(node), node) for node in sorted(nodes) if os.path.exists(node)]
+
+    @property
     def groups(self) -> list[int]:
         """Those that it needs in order to open its nodes, such as `render`. Never root's."""
-        statuses = [os.stat(node.source) for node in self.nodes]
+        statuses = [os.stat(node.source) for node in self.all_nodes]
         return sorted({status.st_gid for status in statuses if status.st_gid and not status.st_mode & stat.S_IWOTH})
 
     @property
-    def environment(self) -> dict[str, str]:
+    def common_environment(self) -> dict[str, str]:
+        """What is the same whichever device it gets."""
         variables = self.toolchain.environment
-        if not self.device:
-            return variables
         libraries = ":".join(filter(None, [DRIVER, variables.get("LD_LIBRARY_PATH")]))
-        return variables | {"FUMEHOOD_DEVICE": self.device.id, "LD_LIBRARY_PATH": libraries} | self.device.environment
+        return variables | {"LD_LIBRARY_PATH": libraries} if self.device else variables
+
+    @property
+    def environment(self) -> dict[str, str]:
+        own = {"FUMEHOOD_DEVICE": self.device.id, **self.device.environment} if self.device else {}
+        return self.common_environment | own
 
     @property
     def masks(self) -> list[Mask]:
@@ -138,6 +148,7 @@ class Process(Protocol):
 
     channel: socket.socket
     limits_processes: bool  # whether it holds them to `most_processes` by itself
+    is_warm: bool  # whether it has imported the `preload` already
     owner: int | None  # the host uid that its files must have, if not ours
 
     def stop(self) -> None:
@@ -158,6 +169,13 @@ class Backend(Protocol):
         """The workspace, /tmp and /dev/shm are each an empty tmpfs of `room` bytes. Nothing else is writable."""
 
 
-def agent_command(toolchain: Toolchain, *arguments: str) -> list[str]:
-    start = f"import sys; sys.path[:0] = ['{RUNTIME}/lib']; from fumehood_agent.main import main; main()"
+def agent_command(toolchain: Toolchain, *arguments: str, module: str = "fumehood_agent.main") -> list[str]:
+    """Quick to start: no environment, and no packages."""
+    start = f"import sys; sys.path[:0] = ['{RUNTIME}/lib']; from {module} import main; main(*sys.argv[1:])"
     return [toolchain.python, "-I", "-S", "-c", start, *arguments]
+
+
+def python_command(toolchain: Toolchain, module: str, *arguments: str) -> list[str]:
+    """With the template's packages."""
+    start = f"import sys; sys.path += ['{RUNTIME}/lib']; from {module} import main; main(*sys.argv[1:])"
+    return [toolchain.python, "-P", "-u", "-c", start, *arguments]

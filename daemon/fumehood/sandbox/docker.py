@@ -108,6 +108,7 @@ class Docker:
 class Container:
     # With no user namespace, RLIMIT_NPROC would count every container of the uid together.
     limits_processes = True
+    is_warm = False
 
     def __init__(self, engine: Docker, spec: Spec, room: int, path: Path) -> None:
         self._engine = engine

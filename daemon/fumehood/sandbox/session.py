@@ -62,6 +62,7 @@ class Session:
         self._cleanup = ExitStack()
         self._process = backend.start(spec, self.capacity)
         self._cleanup.callback(self._process.stop)
+        self.is_warm = self._process.is_warm
         self._poll = select.poll()
         self._poll.register(self._process.channel, select.POLLIN)
 
@@ -78,11 +79,11 @@ class Session:
             self._workspace = Workspace(self._folders[0], self._process.owner)
         return self._workspace
 
-    def start(self, command: str, extra_fds: tuple[int, ...] = ()) -> None:
-        """`extra_fds` become descriptors 3, 4 and so on."""
+    def start(self, command: str | list[str], extra_fds: tuple[int, ...] = ()) -> None:
+        """`extra_fds` become descriptors 3, 4 and so on. A list, if it `is_warm`, is a module and its arguments."""
         self.workspace  # noqa: B018
         limits = self.spec.limits
-        if len(command.encode()) > _MAX_COMMAND:
+        if isinstance(command, str) and len(command.encode()) > _MAX_COMMAND:
             command = f"echo 'The command is longer than {_MAX_COMMAND:,} bytes once it is expanded.' >&2; exit 126"
         self._usage = Usage(self._folders[3], self._folders[:3], limits)
         hard_stops = {

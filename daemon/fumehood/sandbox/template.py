@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -72,6 +72,7 @@ class TemplateDeclaration(Declaration):
     mounts: list[AbsolutePath] = Field(default_factory=list)
     python_packages: list[str] = Field(default_factory=list)
     optional: Extras = Extras()
+    preload: list[Annotated[str, Field(pattern=r"^[\w.]+$")]] = Field(default_factory=list)
     arrays: Literal["numpy", "torch"] = "numpy"
     limits: LimitChoices = LimitChoices()
     build: DefaultBuild = DefaultBuild()

@@ -1,0 +1,56 @@
+"""A warm parent: it imports once what sandboxes would each import, and forks them.
+
+It runs no submitted code, hears no command, and never holds an input, an answer or a context on a device.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import gc
+import marshal
+import os
+
+from fumehood_agent import enclose
+from fumehood_agent.channel import receive_packet, send_packet
+from fumehood_agent.main import serve
+
+
+def main(*modules: str) -> None:
+    for module in modules:
+        try:
+            __import__(module)
+        except Exception:  # a case that needs it meets the same error, and shows it
+            continue
+    gc.freeze()  # a collection would touch, and so copy, every page
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    daemon = _socket.socket(fileno=0)
+    daemon.send(b"warm")
+    while True:
+        request, fds = receive_packet(daemon)
+        if not request:
+            os._exit(0)
+        if os.fork() == 0:
+            daemon.detach()
+            os.dup2(fds[0], 0)  # the new agent's channel replaces ours
+            os.dup2(fds[1], 2)
+            os.closerange(3, 1024)
+            _become_agent(*marshal.loads(request))
+        for fd in fds:
+            os.close(fd)
+
+
+def _become_agent(cores: "list[int]", *furniture: object) -> None:
+    try:
+        os.sched_setaffinity(0, cores)
+        enclose.enter_namespaces()
+        if os.fork() == 0:
+            channel = _socket.socket(fileno=0)
+            send_packet(channel, b"born", (own := os.pidfd_open(1),))
+            os.close(own)
+            channel.detach()
+            enclose.furnish(*furniture)  # type: ignore[arg-type]
+            enclose.drop_privilege()
+            serve()
+    except BaseException as error:
+        os.write(2, f"{error!r}".encode())
+    finally:
+        os._exit(0)
