@@ -151,7 +151,7 @@ def test_a_mask_does_not_widen_the_tolerance(harness):
 
 def test_subnormals_may_be_flushed_to_zero(harness):
     problem = DOUBLE.replace("2 * x", "x * 1e-39")
-    assert harness.functions({"a.py": py("return 0 * x")}, problem).verdicts == {"a": "correct"}
+    assert harness.functions({"a.py": (py("return 0 * x"), {"vet": False})}, problem).verdicts == {"a": "correct"}
 
 
 def test_a_problem_cannot_make_the_referee_read_objects(harness):

@@ -24,6 +24,7 @@ class _Thread:
     """Keeps its files open, because the referee's clock runs while they are read."""
 
     def __init__(self, folder: str) -> None:
+        self.folder = folder
         self._stat = open(f"{folder}/stat", "rb", buffering=0)  # noqa: SIM115
         self._schedstat = open(f"{folder}/schedstat", "rb", buffering=0)  # noqa: SIM115
 
@@ -71,6 +72,10 @@ class Freezer:
         self._verify()
         stray, self._stray_nanoseconds = self._stray_nanoseconds, 0
         return self._woke, stray / 1e9
+
+    def times(self) -> "dict[str, int]":
+        """The CPU time of each stopped thread, by its folder in /proc."""
+        return {thread.folder: used for thread, used in self._stopped or ()}
 
     def _verify(self) -> None:
         if self._stopped is None:

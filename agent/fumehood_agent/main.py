@@ -13,6 +13,7 @@ from fumehood_agent.channel import Channel, receive_packet, send_packet
 from fumehood_agent.confine import confine, hide_from_children
 from fumehood_agent.counters import counters
 from fumehood_agent.freezer import Freezer, list_threads, signal_everyone
+from fumehood_agent.sampler import Sampler, make_way, wake_promptly
 from fumehood_agent.witness import Witness
 
 # The shell waits here until the clock has started, so that its own start-up is not timed.
@@ -27,6 +28,8 @@ class Agent:
         self._channel = channel
         self._poll = select.poll()
         self._freezer = Freezer()
+        self._sampler = Sampler()
+        self._times_when_resumed: dict[str, int] = {}
         self._witness: Witness | None = None
         self._pid = 0
         self._started = 0.0
@@ -60,11 +63,19 @@ class Agent:
 
     def _obey(self, order: str, arguments: bytes, fds: "list[int]") -> None:
         if order == "resume":
+            self._times_when_resumed = self._freezer.times()
             self._freezer.resume()
         elif order == "stop":
             self._channel.report("stop", self._freezer.stop())
         elif order == "account":
             self._channel.report("account", *self._freezer.account())
+        elif order == "yield":
+            wake_promptly(True)
+            make_way(list(self._freezer.times()))
+        elif order == "sample":
+            self._sample()
+        elif order == "places":
+            self._channel.report("places", self._sampler.take())
         elif order == "memory":
             self._lend_memory()
         elif order == "run":
@@ -156,6 +167,13 @@ class Agent:
         except ChildProcessError:
             seconds = self._clock() - self._started
         self._channel.report("exit", status, seconds, used, left_behind)
+
+    def _sample(self) -> None:
+        """Stop the sandbox, and see where it has got to since it was resumed."""
+        if stopped := self._freezer.stop():
+            before = self._times_when_resumed
+            self._sampler.note({thread: used - before.get(thread, 0) for thread, used in self._freezer.times().items()})
+        self._channel.report("sample", stopped)
 
     def _lend_memory(self) -> None:
         try:

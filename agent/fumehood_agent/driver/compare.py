@@ -1,6 +1,7 @@
 """Compares numbers, and says where and by how much they differ. Torch tensors are compared where they lie."""
 
 import math
+import secrets
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from fumehood_agent.driver.protocol import DTYPES, Complaint, dtype_name
 
 # In elements. Temporaries stay in cache, or keep a device busy, and memory stays flat for any size.
 _HOST_BLOCK, _DEVICE_BLOCK = 1 << 16, 1 << 24
-_SCALE_SAMPLE = 4096
+_SAMPLE = 4096
+_LOOSEST = 0.3  # of an rtol that still means something
 _FLOAT32_TINY, _FLOAT64_TINY = 2.0**-126, sys.float_info.min
 
 
@@ -29,19 +31,39 @@ class Comparison:
 
     def __init__(self, rules: Rules, default_rtol: float) -> None:
         self._rules = rules
+        self._default_rtol = default_rtol
         self._rtol = default_rtol if rules.rtol is None else rules.rtol
+        self._choose: Callable[[float, float], float] | None = None  # between the given atol and the scaled one
         self._scale = 0.0
         self.max_error = 0.0
+        self.squared_errors, self.squared_values, self.sampled = 0.0, 0.0, 0
 
     @property
-    def _atol(self) -> float:
+    def atol(self) -> float:
         """By default it follows the output's size. A fixed one would let zeros pass for a wide softmax."""
-        return self._rtol * self._scale if self._rules.atol is None else self._rules.atol
+        given, scaled = self._rules.atol, self._rtol * self._scale
+        return scaled if given is None else self._choose(given, scaled) if self._choose else given
+
+    def tighten(self) -> bool:
+        """Scale the tolerance to the output, if that is closer. Returns whether it is."""
+        before = self._rtol, self.atol
+        if not 0 < self._rtol < _LOOSEST:
+            self._rtol = self._default_rtol
+        self._choose = min
+        return self._scale > 0 and (self._rtol < before[0] or self.atol < before[1])
+
+    def forget_scale(self) -> None:
+        self._scale = 0.0
+
+    def for_other_inputs(self) -> "Comparison":
+        """A fixed tolerance was chosen for outputs of the usual size."""
+        other = Comparison(self._rules._replace(rtol=self._rtol), self._default_rtol)
+        other._choose = self._choose or max
+        return other
 
     def observe(self, expected: Any) -> None:
         """Learn the output's typical magnitude. A fill value, such as a mask's -1e9, counts only once."""
-        flat = expected.reshape(-1)
-        sample = np.abs(_on_host(widened(flat[:: max(1, len(flat) // _SCALE_SAMPLE) | 1])))
+        sample = np.abs(sample_of(expected))
         sample = np.unique(sample[np.isfinite(sample) & (sample > 0)])
         if sample.size:
             self._scale = max(self._scale, float(sample[(sample.size - 1) // 2]))
@@ -51,10 +73,21 @@ class Comparison:
             tiny = _FLOAT32_TINY if dtype_name(expected) in ("float32", "complex64") else _FLOAT64_TINY
             self._scale = max(self._scale, 4 * tiny / self._rtol)
 
+    def accepts(self, guess: Callable[[slice], Any], expected: Any) -> bool:
+        """`expected` is flat, and `guess` gives a block of as much."""
+        self.observe(expected)
+        wrong = 0
+        for block in _blocks(expected):
+            wrong += int(self._differences(guess(block), expected[block])[0].sum())
+            if wrong and not self._is_excused(wrong / len(expected), 0):
+                return False
+        return True
+
     def check(self, got: Any, expected: Any, place: Callable[[int], str]) -> None:
         """`place` names an element by its flat index."""
         got, expected = got.reshape(-1), expected.reshape(-1)
         self.observe(expected)
+        self._sample_errors(got, expected)
         xp = _library(expected)
         wrong, first, worst, worst_error = 0, 0, 0, -1.0
         for block in _blocks(expected):
@@ -73,10 +106,20 @@ class Comparison:
             detail += f"; the largest error is {worst_error:.3g}, at {place(worst)}"
         elif _element(got, worst) != _element(got, worst):
             detail += f"; {place(worst)} is NaN, or was never written"
-        detail += f" (rtol {self._rtol:.3g}, atol {self._atol:.3g})."
+        detail += f" (rtol {self._rtol:.3g}, atol {self.atol:.3g})."
         if math.isfinite(worst_error):
             raise Complaint("mismatch", detail, max(self.max_error, worst_error))
         raise Complaint("not_finite", detail)
+
+    def _sample_errors(self, got: Any, expected: Any) -> None:
+        start = secrets.randbelow(_step(expected))  # so that no place can be spared the lower precision
+        with np.errstate(all="ignore"):
+            values = sample_of(expected, start)
+            errors = np.abs(sample_of(got, start) - values).astype(np.float64)
+            finite = np.isfinite(errors)
+            self.squared_errors += float(np.square(errors[finite]).sum())
+            self.squared_values += float(np.square(np.abs(values[finite]).astype(np.float64)).sum())
+        self.sampled += int(finite.sum())
 
     def _is_excused(self, share: float, worst_error: float) -> bool:
         cap = self._rules.largest_error
@@ -90,7 +133,7 @@ class Comparison:
             if DTYPES[dtype_name(wanted)].kind in "iu" and given.dtype == wanted.dtype:
                 errors = xp.where((given != wanted) & (errors < 1), 1.0, errors)  # floats merge large neighbours
             bound = self._rtol * abs(expected)
-            bound = bound + self._atol if self._rules.bound == "sum" else xp.clip(bound, self._atol, None)
+            bound = bound + self.atol if self._rules.bound == "sum" else xp.clip(bound, self.atol, None)
             if self._rules.largest_error is not None:
                 bound = xp.clip(bound, None, self._rules.largest_error)
             largest = float(errors.max())
@@ -111,6 +154,15 @@ def widened(array: Any) -> Any:
         return array
     array, wide = array.view(xp.uint8) if dtype.kind == "b" else array, xp.float32 if dtype.kind == "f" else xp.float64
     return array.astype(wide) if xp is np else array.to(wide)
+
+
+def sample_of(flat: Any, start: int = 0) -> Any:
+    """A few thousand of its values, in numpy."""
+    return _on_host(widened(flat[start :: _step(flat)]))
+
+
+def _step(flat: Any) -> int:
+    return max(1, len(flat) // _SAMPLE) | 1
 
 
 def has_nan(array: Any) -> bool:

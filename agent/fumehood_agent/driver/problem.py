@@ -9,6 +9,7 @@ import numpy as np
 
 from fumehood_agent.chips import Chip
 from fumehood_agent.driver import setup
+from fumehood_agent.driver.compare import sample_of, widened
 from fumehood_agent.driver.kernel import Kernel
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Task, Value, dtype_name
 from fumehood_agent.driver.python import find
@@ -39,12 +40,12 @@ class Problem(Kernel):
         inputs = self._draw(self._seeded(seed))
         self._types = [_input_type(value, index) for index, value in enumerate(inputs)]
         self._uses_torch = any(map(_is_tensor, inputs))
+        self._entry, self._setup = self._function, (setup_seed, values)
         self.set_up(setup_seed, values)
         if self._task.compile:
             self._function = sys.modules["torch"].compile(self._function)
-        result, scratch = self._call_once(inputs)
-        several = isinstance(result, tuple) or (isinstance(result, list) and any(map(setup.is_array, result)))
-        parts = result if several else [result]
+        result, scratch = self._call_once(inputs, self._function)
+        parts = _parts(result)
         stated = {name: getattr(self._module, name, None) for name in ("bytes_moved", "flops")}
         return {
             "inputs": self._types,
@@ -55,7 +56,7 @@ class Problem(Kernel):
             **{name: float(function(dict(self._params))) for name, function in stated.items() if function},
         }
 
-    def generate(self, seed: list[int], calls: int) -> None:
+    def generate(self, seed: list[int], calls: int, variation: list[str]) -> None:
         self._calls.release()
         arrays, rng = self._calls.arrays, self._seeded(seed)
         for slot in range(calls):
@@ -68,8 +69,32 @@ class Problem(Kernel):
                         value
                     )
                 else:
-                    arrays.put(column, slot, value)
+                    arrays.put(column, slot, _varied(value, variation, rng))
         self._chip.synchronize()
+
+    def reference_errors(self, seed: list[int], variation: list[str]) -> list[float] | None:
+        """The root mean square of each output's distance from a run in float64. None if it cannot run so."""
+        rng = self._seeded(seed)
+        inputs = [_varied(value, variation, rng) for value in self._draw(rng)]
+        try:
+            self._calls.arrays.reseed(0)
+            usual = [_doubled(part) for part in _parts(self._call_once(list(map(_copy, inputs)), self._function)[0])]
+            self._calls.arrays.reseed(0)
+            exact = _parts(self._call_once(list(map(_doubled, inputs)), self._in_float64())[0])
+            return [_distance(one, _doubled(other)) for one, other in zip(usual, exact, strict=True)]
+        except Exception:
+            return None
+
+    def _in_float64(self) -> Any:
+        if not isinstance(self._entry, type):
+            return self._function
+        seed, values = self._setup
+        device = self._torch_device() if self._uses_torch else None
+        made: Any = setup.set_up_python(self._module, "reference", self._entry, setup.load(values), seed, device)
+        if hasattr(made, "double"):
+            return made.double()
+        vars(made).update({name: _doubled(value) for name, value in vars(made).items()})
+        return made
 
     def _seeded(self, seed: list[int]) -> np.random.Generator:
         if torch := sys.modules.get("torch"):
@@ -81,25 +106,64 @@ class Problem(Kernel):
         with torch.device(device) if torch and device not in (None, "cpu") else nullcontext():
             return _as_list(self._inputs(dict(self._params), rng), "inputs")
 
-    def _call_once(self, inputs: list[Any]) -> tuple[Any, int]:
+    def _call_once(self, inputs: list[Any], function: Any) -> tuple[Any, int]:
         """Its result, and the most device memory that it took."""
         inputs = [value.item() if isinstance(value, np.generic) else value for value in inputs]
         if not self._uses_torch:
-            return self._function(*inputs), 0
+            return function(*inputs), 0
         torch, device = sys.modules["torch"], self._torch_device()
         inputs = [
             torch.as_tensor(value).to(device).contiguous() if setup.is_array(value) else value for value in inputs
         ]
         if device != "cuda":
-            return self._function(*inputs), 0
+            return function(*inputs), 0
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        return self._function(*inputs), torch.cuda.max_memory_allocated() - before
+        return function(*inputs), torch.cuda.max_memory_allocated() - before
 
     def prepare(self, fields: list[Any], *fds: int) -> None:
         if self._uses_torch and self._torch_device() == "cuda":
             sys.modules["torch"].cuda.empty_cache()
         super().prepare(fields, *fds)
+
+
+def _parts(result: Any) -> Any:
+    several = isinstance(result, tuple) or (isinstance(result, list) and any(map(setup.is_array, result)))
+    return result if several else [result]
+
+
+def _has_fractions(value: Any) -> bool:
+    return (isinstance(value, np.ndarray) or _is_tensor(value)) and DTYPES[dtype_name(value)].kind == "f"
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if _is_tensor(value) else value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _doubled(value: Any) -> Any:
+    if not _has_fractions(value):
+        return _copy(value)
+    return value.double().clone() if _is_tensor(value) else value.astype(np.float64)
+
+
+def _distance(one: Any, other: Any) -> float:
+    if not _is_tensor(one):
+        one, other = _doubled(np.asarray(one)), _doubled(np.asarray(other))
+    if not _has_fractions(one):
+        return 0.0
+    with np.errstate(all="ignore"):
+        errors = sample_of((one - other).reshape(-1))
+    return float(np.sqrt(np.square(errors[np.isfinite(errors)]).sum() / max(1, errors.size)))
+
+
+def _varied(value: Any, variation: list[str], rng: np.random.Generator) -> Any:
+    if not variation or not _has_fractions(value):
+        return value
+    varied = widened(value) * (2 ** rng.uniform(-2, 2) if "scales" in variation else 1.0)
+    if "signs" in variation:
+        coins = varied.new_empty(varied.shape).uniform_() if _is_tensor(value) else rng.random(value.shape, "float32")
+        varied = varied - 2 * varied * (coins < 0.5)
+    return varied.to(value.dtype) if _is_tensor(value) else np.asarray(varied).astype(value.dtype)
 
 
 def _as_list(values: Any, function: str) -> list[Any]:

@@ -29,22 +29,23 @@ class Dtype(NamedTuple):
     kind: str  # as in numpy: b, i, u, f or c
     itemsize: int
     rtol: float = 0.0
+    fraction_bits: int = 0
 
 
 DTYPES = {
     "bool": Dtype("b", 1),
     **{f"int{bits}": Dtype("i", bits // 8) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": Dtype("u", bits // 8) for bits in (8, 16, 32, 64)},
-    "float8_e5m2": Dtype("f", 1, 0.25),
-    "float8_e4m3fn": Dtype("f", 1, 0.125),
-    "bfloat16": Dtype("f", 2, 2e-2),
-    "float16": Dtype("f", 2, 1e-2),
-    "float32": Dtype("f", 4, 1e-4),
-    "float64": Dtype("f", 8, 1e-9),
-    "float128": Dtype("f", 16, 1e-9),
-    "complex64": Dtype("c", 8, 1e-4),
-    "complex128": Dtype("c", 16, 1e-9),
-    "complex256": Dtype("c", 32, 1e-9),
+    "float8_e5m2": Dtype("f", 1, 0.25, 2),
+    "float8_e4m3fn": Dtype("f", 1, 0.125, 3),
+    "bfloat16": Dtype("f", 2, 2e-2, 7),
+    "float16": Dtype("f", 2, 1e-2, 10),
+    "float32": Dtype("f", 4, 1e-4, 23),
+    "float64": Dtype("f", 8, 1e-9, 52),
+    "float128": Dtype("f", 16, 1e-9, 52),
+    "complex64": Dtype("c", 8, 1e-4, 23),
+    "complex128": Dtype("c", 16, 1e-9, 52),
+    "complex256": Dtype("c", 32, 1e-9, 52),
 }
 
 

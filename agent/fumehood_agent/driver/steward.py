@@ -19,6 +19,7 @@ from fumehood_agent.chips import Chip
 from fumehood_agent.driver.arena import Arena
 from fumehood_agent.driver.arrays import Arrays
 from fumehood_agent.driver.compare import Comparison, Rules, has_nan, subscript
+from fumehood_agent.driver.guesses import guesses_for
 from fumehood_agent.driver.protocol import COPY_UP_TO, DTYPES, LEND_ALIGNMENT, Column, Complaint, Layout, round_up
 
 _NAN = 0xFF  # in every byte, of every type of float
@@ -104,11 +105,59 @@ class Steward:
 
     def check(self, calls: int, is_candidate: bool) -> float:
         """Returns the largest error so far."""
-        comparisons = self._comparisons[is_candidate]
-        pairs = zip(self._outputs(self._got, calls), self._outputs(self._secret, calls), strict=True)
-        for index, (got, expected) in enumerate(pairs):
+        return self._check(self._comparisons[is_candidate], calls)
+
+    def check_other_inputs(self, calls: int) -> float:
+        return self._check([comparison.for_other_inputs() for comparison in self._comparisons[True]], calls)
+
+    def forget_scale(self) -> None:
+        for comparison in self._comparisons[False]:
+            comparison.forget_scale()
+
+    def passing_guesses(self, calls: int, so_far: list[list[str]] | None) -> list[list[str]]:
+        """For each output. The answers of the round before must be where a kernel's results go, and so will these."""
+        inputs = self._arrays(self._secret, self._layout.inputs, calls)
+        passing = []
+        for index, (earlier, expected) in enumerate(self._pairs(calls)):
+            earlier, expected, comparison = earlier.reshape(-1), expected.reshape(-1), self._comparisons[False][index]
+            count = self._layout.outputs[index].value.count
+            alike = {n: array.reshape(-1) for n, array in inputs.items() if self._layout.inputs[n].value.count == count}
+            guesses = guesses_for(expected, earlier, alike) if count else {"zeros": expected.__getitem__}
+            names = so_far[index] if so_far else guesses
+            passing.append([name for name in names if comparison.accepts(guesses[name], expected)])
+        for answers, place in zip(self._layout.outputs, self._got.arena.layout.outputs, strict=True):
+            size = answers.value.stride * calls
+            self._chip.copy(self._got.arena.address(place, 0), self._secret.arena.address(answers, 0), size)
+        return passing
+
+    def tighten(self, outputs: list[int]) -> bool:
+        """Returns whether any tolerance is closer for it."""
+        for index in outputs:
+            self._comparisons[True][index].tighten()
+        return sum(self._comparisons[False][index].tighten() for index in outputs) > 0
+
+    def is_noise(self, reference_errors: list[float] | None) -> bool:
+        """Whether the reference's own rounding would fail the comparison."""
+        pairs = zip(self._comparisons[False], reference_errors or (), strict=False)
+        return any(error > comparison.atol > 0 for comparison, error in pairs)
+
+    def precision_loss(self, reference_errors: list[float]) -> float | None:
+        """The candidate's distance from the reference, over the reference's from the truth. Never below 1."""
+        losses = []
+        for column, seen, error in zip(self._layout.outputs, self._comparisons[True], reference_errors, strict=True):
+            bits = DTYPES[column.value.dtype].fraction_bits
+            if bits and seen.squared_values:
+                rounding = math.sqrt(seen.squared_values / seen.sampled) * 2.0**-bits / 4
+                losses.append(max(1.0, math.sqrt(seen.squared_errors / seen.sampled) / max(error, rounding)))
+        return max(filter(math.isfinite, losses), default=None)
+
+    def _check(self, comparisons: list[Comparison], calls: int) -> float:
+        for index, (got, expected) in enumerate(self._pairs(calls)):
             comparisons[index].check(got, expected, partial(self._place, index))
         return max(comparison.max_error for comparison in comparisons)
+
+    def _pairs(self, calls: int) -> list[tuple[Any, Any]]:
+        return list(zip(self._outputs(self._got, calls), self._outputs(self._secret, calls), strict=True))
 
     def _arena(self, layout: Layout, host: int) -> tuple[Arena, list[int]]:
         device = [self._chip.allocate(layout.size + layout.heap)] if self._own_memory else []
@@ -134,10 +183,12 @@ class Steward:
         return True
 
     def _outputs(self, arrays: Arrays, calls: int) -> list[Any]:
-        columns = arrays.arena.layout.outputs
+        return list(self._arrays(arrays, arrays.arena.layout.outputs, calls).values())
+
+    def _arrays(self, arrays: Arrays, columns: list[Column], calls: int) -> dict[int, Any]:
         if type(arrays) is Arrays:
             arrays.arena.download(columns, 0, calls)
-        return [arrays.view(column)[:calls] for column in columns]
+        return {n: arrays.view(column)[:calls] for n, column in enumerate(columns) if not column.value.scalar}
 
     def _place(self, output: int, index: int) -> str:
         shape = self._layout.outputs[output].value.shape

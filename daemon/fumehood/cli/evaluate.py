@@ -66,21 +66,10 @@ def run(
         raise running.conclude(client, record if detach else running.follow(client, record), as_json)
     with running.start_workers(jobs, running.KERNELS) as workers:
         from fumehood.cli.local import Local
-        from fumehood.files.schema import validate
-        from fumehood.kernels.options import Options
-        from fumehood.kernels.plan import Request, accept
 
-        local, installed = Local(state), o.installed_templates(templates)
-        request = Request(
-            snapshot,
-            local.registry.get(cases[1:]) if is_registered else Path(cases),
-            validate(Options, choices, "options"),
-            installed.chosen(template) if template else None,
-        )
-        local.state.create()
-        root = local.state.new_root()
-        accepted = accept(request, root, local.state, installed)
-        record = running.carry_out(root, lambda: accepted, workers, verbose)
+        local = Local(state)
+        given = local.registry.get(cases[1:]) if is_registered else Path(cases)
+        _, record = running.evaluate_here(snapshot, given, choices, templates, state, workers, verbose)
     raise running.conclude(local, record, as_json)
 
 

@@ -109,18 +109,6 @@ def fetch(
         print(printable(str(path)))
 
 
-def register(
-    name: Annotated[str, typer.Argument(help="What submitters will call it, after an @.")],
-    cases: Annotated[Path, typer.Argument(help="The case set: a folder, .tar.gz or .zip.")],
-    state: o.StateOption = o.DEFAULT_STATE,
-    server: o.ServerOption = None,
-    as_json: o.JsonOption = False,
-) -> None:
-    """Let submitters use a case set by name, without seeing its answers."""
-    info = o.door(server, state).register(name, cases)
-    print(info.model_dump_json(indent=2) if as_json else f"@{info.name} has {info.cases:,} cases")
-
-
 def unregister(name: str, state: o.StateOption = o.DEFAULT_STATE, server: o.ServerOption = None) -> None:
     """Remove a registered case set."""
     o.door(server, state).unregister(name.removeprefix("@"))

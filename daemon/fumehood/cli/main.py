@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import complete, devices, evaluate, inspect, operate
+from fumehood.cli import complete, devices, evaluate, inspect, operate, vet
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
@@ -29,7 +29,8 @@ app.command()(inspect.fetch)
 app.command()(inspect.cancel)
 app.command()(inspect.close)
 app.command()(inspect.delete)
-app.command()(inspect.register)
+app.command()(vet.vet)
+app.command()(vet.register)
 app.command()(inspect.unregister)
 app.command()(inspect.case_sets)
 app.command()(operate.serve)

@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +13,7 @@ from fumehood.errors import InputError
 if TYPE_CHECKING:
     from fumehood.client import Client
     from fumehood.engine.root import Root
+    from fumehood.kernels.plan import CaseSetInput, SnapshotInput
     from fumehood.results import AnyRecord
     from fumehood.workers import Workers
 
@@ -41,6 +43,27 @@ def start_workers(jobs: int | None, preload: str, most: int = 1024) -> "Workers"
     from fumehood.workers import Workers
 
     return Workers(min(most, jobs or len(usable_cores())), preload)
+
+
+def evaluate_here(
+    snapshot: "SnapshotInput",
+    cases: "CaseSetInput",
+    choices: dict[str, Any],
+    templates: list[Path] | None,
+    state: Path,
+    workers: "Workers",
+    verbose: bool,
+) -> tuple["Root", "AnyRecord"]:
+    from fumehood.engine.root import State
+    from fumehood.files.schema import validate
+    from fumehood.kernels.options import Options
+    from fumehood.kernels.plan import Request, accept
+
+    folder, installed, options = State(state), o.installed_templates(templates), validate(Options, choices, "options")
+    request = Request(snapshot, cases, options, installed.chosen(options.template) if options.template else None)
+    folder.create()
+    accepted = accept(request, root := folder.new_root(), folder, installed)
+    return root, carry_out(root, lambda: accepted, workers, verbose)
 
 
 def carry_out(root: "Root", make_record: Callable[[], "AnyRecord"], workers: "Workers", verbose: bool) -> "AnyRecord":
@@ -103,6 +126,6 @@ def status_of(record: "AnyRecord") -> int:
         return o.INTERRUPTED if record.is_final else 0
     if record.kind == "completion":
         return 0 if record.summary.scored else o.HOST_FAULT
-    if "harness_error" in record.summary.verdicts:
+    if record.summary.verdicts.get("harness_error", 0) > record.summary.unsound:
         return o.HOST_FAULT
     return 0 if record.summary.correct == record.summary.cases else o.NOT_ALL_CORRECT

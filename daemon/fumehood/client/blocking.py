@@ -41,6 +41,7 @@ class Choices(TypedDict, total=False):
     sandbox: str | None
     timing: str
     profile: bool
+    only_vet: bool
 
 
 class NoScore(HarnessError):
@@ -178,8 +179,8 @@ class Client:
     def restore(self, device: str) -> DeviceStatus:
         return wire.to_model(self._call(self._stub.RestoreDevice, pb.DeviceName(name=device)), DeviceStatus)
 
-    def register(self, name: str, cases: Path | Mapping[str, str | bytes]) -> CaseSetInfo:
-        request = pb.RegisterCaseSetRequest(name=name, cases=cases_input(self._connection, cases))
+    def register(self, name: str, cases: Path | Mapping[str, str | bytes], vet: bool = True) -> CaseSetInfo:
+        request = pb.RegisterCaseSetRequest(name=name, cases=cases_input(self._connection, cases), skip_vetting=not vet)
         return wire.to_model(self._call(self._stub.RegisterCaseSet, request), CaseSetInfo)
 
     def unregister(self, name: str) -> None:
@@ -309,7 +310,8 @@ class _Batch:
         del self._unfinished[index]
         assert isinstance(result, Result)
         faults = [case.detail for case in result.cases if case.verdict == "harness_error"]
-        if result.state == "done" and not faults:
+        is_scored = not faults or (len(faults) == result.summary.unsound and result.summary.scored)
+        if result.state == "done" and is_scored:
             self._results[index] = result
         elif result.reason != "deadline":
             self._trouble.append(f"Evaluation {id}: {result.detail or (faults[0] if faults else result.state)}")

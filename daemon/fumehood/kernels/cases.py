@@ -89,6 +89,8 @@ class Case(LimitChoices):
             raise ValueError("`problem` must name a Python file", "End its name in .py.")
         if not self.problem and not self.expect and (self.compare or self.has_number_rules):
             raise ValueError("there is a way to compare, but nothing to compare with", "Add `expect` or `problem`.")
+        if not self.problem and (self.min_own_share or self.max_precision_loss or self.any_distribution):
+            raise ValueError("rules of conduct can be measured only on a function", "Add `problem`, or drop them.")
         if self.baseline == COMPILED and not self.problem:
             raise ValueError(f"{COMPILED} needs a reference to compile", "Add `problem`, or name a snapshot.")
         if self.compare in ("bytes", "text") and self.has_number_rules:

@@ -63,6 +63,19 @@ class Contestant:
         self._round(self.calls, call, are_answers=False)
         return said[0] if isinstance(said[0], float) and 0 < said[0] < math.inf else None
 
+    def play_sampled(self, seed: int, every: float) -> None:
+        """A round in which the agent keeps looking at where it is."""
+
+        def call() -> float:
+            self.link.exchange(protocol.CALL + ROUND.pack(0, self.calls, seed), sample_every=every)
+            return 0.0
+
+        self._round(self.calls, call, are_answers=False)
+
+    def repeat(self, calls: int, seed: int) -> None:
+        """An untimed round, whose outputs are results and not answers."""
+        self._round(calls, partial(self.call, 0, calls, seed), are_answers=False)
+
     def call(self, first: int, end: int, seed: int, order: bytes = protocol.CALL) -> float:
         """The seconds from before the sandbox may run until all of it is known to have stopped again.
 

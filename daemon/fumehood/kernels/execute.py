@@ -1,5 +1,6 @@
 """Runs one published case in a worker, and writes its proof."""
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from fumehood.kernels.build import Build, Recipe, recipe_for, sealed
 from fumehood.kernels.cases import Case, kind_mismatch
 from fumehood.kernels.context import context_of
 from fumehood.kernels.plan import CANDIDATE, Plan
-from fumehood.kernels.program import run_program
+from fumehood.kernels.program import run_program, vet_program
 from fumehood.kernels.trial import CaseSetFault, Trial
 from fumehood.results.kernels import CaseResult, Contamination, Failure, Outcome, Proof
 from fumehood.sandbox.contract import CASES
@@ -21,6 +22,8 @@ from fumehood.sandbox.contract import CASES
 
 def why_invalid(plan: Plan, case: Case) -> Outcome | None:
     candidate = plan.snapshots[CANDIDATE]
+    if plan.only_vet:
+        return None
     if case.kernel not in candidate.kernels:
         detail = f"The snapshot has no kernel {case.kernel!r}. {suggestion(case.kernel, candidate.kernels)}"
         return Failure("invalid", "snapshot", "no_kernel", detail.strip()).outcome
@@ -33,7 +36,8 @@ def why_invalid(plan: Plan, case: Case) -> Outcome | None:
 
 def recipes_for(plan: Plan, case: Case) -> list[Recipe]:
     """The builds that must be sealed before the case runs: the candidate's first."""
-    return [recipe_for(plan, case, snapshot) for snapshot in (CANDIDATE, case.baseline_folder) if snapshot is not None]
+    snapshots = () if plan.only_vet else (CANDIDATE, case.baseline_folder)
+    return [recipe_for(plan, case, snapshot) for snapshot in snapshots if snapshot is not None]
 
 
 def proof_of(case: Case, outcome: Outcome) -> Proof:
@@ -43,7 +47,7 @@ def proof_of(case: Case, outcome: Outcome) -> Proof:
 def run_case(root: Path, case: Case, shared: bool) -> None:
     context = context_of(root)
     recipes = recipes_for(context.plan, case)
-    build, *baseline = (sealed(root, recipe) for recipe in recipes)
+    build, *baseline = [sealed(root, recipe) for recipe in recipes] or [Build()]
     trial = Trial(context, case)
     inherited = _inherited(context.plan, case, build)
     try:
@@ -61,9 +65,14 @@ def run_case(root: Path, case: Case, shared: bool) -> None:
     elif trial.audit.failure and outcome.verdict not in ("over_limit", "timed_out"):
         outcome = trial.audit.failure.outcome
     proof = proof_of(case, outcome)
+    proof.result.soundness = trial.soundness
     proof.result.witnessed = build.witnessed and trial.audit.witnessed
-    proof.contamination, proof.artifacts, proof.build = contamination, trial.artifacts, recipes[0].name
-    if context.plan.secret:
+    proof.contamination, proof.artifacts, proof.build = (
+        contamination,
+        trial.artifacts,
+        recipes[0].name if recipes else "",
+    )
+    if context.plan.secret and not context.plan.only_vet:
         _withhold_answers(proof)
     context.root.write(context.root.proof(case.id), proof.model_dump_json())
 
@@ -72,10 +81,12 @@ def _withhold_answers(proof: Proof) -> None:
     """Even the place or the size of an error would give an answer away, a little at each submission."""
     result = proof.result
     result.max_error = None
+    if result.conduct and result.conduct.precision_loss:
+        result.conduct.precision_loss = 10.0 ** round(math.log10(result.conduct.precision_loss))
     if result.verdict == "wrong" and result.reason != "missing_output":
         proof.withheld, result.reason = result.detail, "mismatch"
         result.detail = "An output is not right. The case set is registered, so nothing more is shown."
-    elif result.verdict == "harness_error":
+    elif result.verdict == "harness_error" and result.reason != "unsound":
         proof.withheld, result.detail = result.detail, "The case set's own code failed. The daemon's log says how."
 
 
@@ -97,6 +108,10 @@ def _run(trial: Trial, baseline: list[Build], shared: bool) -> Outcome:
     case = trial.case
     if baseline and baseline[0].failure:
         raise CaseSetFault("baseline_failed", f"The baseline {case.baseline} failed. {baseline[0].failure.detail}")
+    if not case.problem and (case.vet or trial.context.plan.only_vet):
+        vet_program(trial)
+        if trial.context.plan.only_vet:
+            return Outcome(verdict="correct")
     # A function's rounds are too short to survive a neighbour, so it always has its cores alone.
     trial.shared_cores = shared and not case.problem
     if not (pool := trial.context.pool):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fumehood.kernels.cases import COMPILED
+from fumehood.kernels.conduct import enforce, own_share_on_device
 from fumehood.kernels.contestant import Contestant
 from fumehood.kernels.link import Link
 from fumehood.kernels.plan import CANDIDATE
@@ -12,12 +13,14 @@ from fumehood.kernels.profile import read_profile, wrapper_for
 from fumehood.kernels.referee import Referee
 from fumehood.kernels.table import Table
 from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
-from fumehood.results.kernels import Failure, Outcome, Profile
+from fumehood.kernels.vet import vet_problem
+from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
 
 
 def run_function(trial: Trial) -> Outcome:
     with ExitStack() as cleanup:
-        return _Match(trial, cleanup).play()
+        match = _Match(trial, cleanup)
+        return Outcome(verdict="correct") if trial.context.plan.only_vet else match.play()
 
 
 class _Match:
@@ -35,7 +38,9 @@ class _Match:
             table.lay(layout_for(described, trial), case.rules, described.uses_torch)
             self._reference = Contestant(problem, table, is_python=True)
         self._referee = Referee(trial, table, self._seeds, self._reference)
-        if trial.device:
+        if case.vet or trial.context.plan.only_vet:
+            vet_problem(trial, table, self._referee)
+        elif trial.device:
             self._referee.rehearse()
 
     def play(self) -> Outcome:
@@ -44,14 +49,21 @@ class _Match:
         with self._candidate() as link:
             candidate = self._seated(link, CANDIDATE)
             outcome = referee.judge(candidate, baseline) if trial.is_timed else referee.check(candidate)
+            conduct = referee.conduct(candidate, outcome.seconds)
         outcome.settings = self._described.settings
         if timing := outcome.timing:
             moved, flops = self._described.bytes_moved, self._described.flops
             timing.bytes_per_second = moved and moved / timing.seconds
             timing.flops_per_second = flops and flops / timing.seconds
-        if trial.wants_profile:
-            outcome.profile = self._profile(candidate.seat)
-        return outcome
+        needs_profile = bool(trial.device and trial.case.min_own_share)
+        if needs_profile and not trial.context.toolchains[CANDIDATE].can_profile:
+            raise CaseSetFault("no_profiler", "`min_own_share` needs the device's profiler. See `fumehood probe`.")
+        if trial.wants_profile or needs_profile:
+            outcome.profile = profile = self._profile(candidate.seat)
+            if trial.device and (profile.kernels or needs_profile):
+                conduct.own_share = own_share_on_device(profile)
+        outcome.conduct = conduct if conduct != Conduct() else None
+        return enforce(trial.case, outcome)
 
     def _start_steward(self) -> Link | None:
         trial = self._trial

@@ -57,12 +57,14 @@ class Link:
         """The descriptors become its last arguments."""
         return self.exchange(protocol.ASK + json.dumps([method, *arguments]).encode(), fds)
 
-    def exchange(self, message: bytes, fds: tuple[int, ...] = ()) -> Any:
+    def exchange(self, message: bytes, fds: tuple[int, ...] = (), sample_every: float = 0) -> Any:
         session = self.session
         deadline = time.monotonic() + session.spec.limits.timeout
         with suppress(OSError):  # a driver that has ended or does not read meets its verdict below
             send_packet(self._socket, message, fds)
-        if not self._is_steward:
+        if sample_every:
+            session.sample_until(deadline, self._socket.fileno(), sample_every)
+        elif not self._is_steward:
             session.resume()
         reply = b""
         if session.wait(deadline, self._socket.fileno()):

@@ -22,3 +22,4 @@ class Options(Declaration):
     sandbox: SandboxKind | None = Field(None, strict=False)
     timing: TimingMode = "full"
     profile: bool = False
+    only_vet: bool = False

@@ -16,7 +16,7 @@ from fumehood.engine.root import Root, State
 from fumehood.errors import InputError
 from fumehood.files.package import Package, Registered, check_apart, obtain, real_path
 from fumehood.files.permit import ANYTHING, Permit
-from fumehood.files.tree import is_within, subtree
+from fumehood.files.tree import Blobs, is_within, subtree
 from fumehood.kernels.cases import Case, CaseSet, choose, kind_mismatch, load_cases
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.options import Options, TimingMode
@@ -64,6 +64,7 @@ class Plan(BaseModel):
     forbidden: list[str]
     timing: TimingMode = "full"
     profile: bool = False
+    only_vet: bool = False
 
 
 def accept(request: Request, root: Root, state: State, templates: Templates) -> Record:
@@ -111,14 +112,14 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
     forbidden = [spelling for path in (*case_set.forbidden, *options.forbidden) for spelling in _spellings(Path(path))]
     _check_can_be_hidden(forbidden, f"{where}: forbidden", "Name the folder that holds the data itself.")
     _check_can_be_hidden(_spellings(cases.origin), cases.shown_as, "Give the case set a folder of its own.")
-    if isinstance(request.snapshot, Path) and cases.origin:
-        permit(real_path(request.snapshot))
-        check_apart(request.snapshot, cases.origin)
+    given = _stand_in(case_set, root.blobs) if options.only_vet else request.snapshot
+    if isinstance(given, Path) and cases.origin:
+        permit(real_path(given))
+        check_apart(given, cases.origin)
 
-    given = request.snapshot
     files = {_lone_source(case_set, chosen): given} if isinstance(given, bytes) else given
     code = obtain(files, "snapshot", root.blobs, permit.hiding(_spellings(cases.origin) + forbidden))
-    candidate = load_snapshot(code, case_set.template, case_set.kernels)
+    candidate = load_snapshot(code, case_set.template, {} if options.only_vet else case_set.kernels)
     declared_in = where if case_set.template else code.shown_as / candidate.declaration
     template = (request.template or _named_template(candidate, templates, declared_in)).freeze(root.blobs)
     snapshots, frozen = {CANDIDATE: candidate}, {CANDIDATE: template}
@@ -142,10 +143,11 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
         ceiling=request.ceiling,
         state_paths=_spellings(state.given),
         case_set_paths=_spellings(cases.origin),
-        snapshot_paths=_spellings(code.origin) if isinstance(request.snapshot, Path) else [],
+        snapshot_paths=_spellings(code.origin) if isinstance(given, Path) else [],
         forbidden=forbidden,
         timing=options.timing,
         profile=options.profile,
+        only_vet=options.only_vet,
     )
     root.write(root.plan, plan.model_dump_json())
     for case in chosen:
@@ -166,6 +168,13 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
         host=Host(**describe_host(), sandbox=sandbox),
         summary=Summary(cases=len(chosen)),
     )
+
+
+def _stand_in(case_set: CaseSet, blobs: Blobs) -> dict[str, bytes]:
+    """A snapshot without kernels, whose template can run the problem files."""
+    problems = (blobs.read(case_set.tree[path]) for path in case_set.answers if path.endswith(".py"))
+    template = "torch" if any(b"torch" in text for text in problems) else "python"
+    return {"snapshot.toml": f'name = "vetting"\ntemplate = "{template}"'.encode()}
 
 
 def _lone_source(case_set: CaseSet, chosen: list[Case]) -> str:

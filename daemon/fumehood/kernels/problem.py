@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Literal
@@ -21,6 +22,9 @@ from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Layout,
 _MOST_CALLS, _MOST_BYTES = 4096, 64 << 20
 _DEVICE_SHARE = 16  # a round's arrays take at most this part of a device's memory
 _HEAP_SLACK = 128 << 20
+_GUESSABLE = 1 << 40
+
+Variation = tuple[Literal["signs", "scales"], ...]  # of the inputs that a problem makes
 
 _Shape = Annotated[tuple[NonNegativeInt, ...], Field(max_length=31)]
 _Array = tuple[Annotated[str, Field(pattern=f"^({'|'.join(DTYPES)})$")], _Shape, Literal[False]]
@@ -44,8 +48,14 @@ class Seeds:
 
     def __init__(self, seed: int, case: str) -> None:
         self._start = f"{seed} {case}"
+        self._is_guessable = seed < _GUESSABLE
         self._rounds = 0
         self.setup = self._derived("setup")
+
+    def make_secret(self) -> None:
+        """A kernel could prepare its answers for a seed that someone chose, so that one decides no score."""
+        if self._is_guessable:
+            self._start += secrets.token_hex(16)
 
     def next_round(self) -> tuple[list[int], int]:
         """The secret one of its inputs, and the one that kernels get. Neither tells anything about the other."""
@@ -93,8 +103,8 @@ def layout_for(described: Description, trial: Trial) -> Layout:
         raise Failure("invalid", "run", "problem", "reference() returns nothing to compare.")
     size, returned = (sum(value.stride for value in values) for values in (inputs + outputs, outputs))
     task = trial.task(CANDIDATE, "kernel", "")
-    memory = trial.device.memory if trial.device and task.own_memory else 0
-    if size > (memory or trial.trusted_limits.memory):
+    memory = trial.array_memory * task.own_memory
+    if size > trial.array_memory:
         raise Failure("over_limit", "run", "memory", "Its arrays are larger than the memory limit.")
     slots = max(1, min(_MOST_CALLS, max(_MOST_BYTES, memory // _DEVICE_SHARE) // size))
     has_heap = task.own_memory and (described.uses_torch or task.arrays == "torch")

@@ -1,5 +1,6 @@
 """Program kernels: a fresh sandbox for each run, timed by the agent, and every run checked and audited."""
 
+import posixpath
 import shlex
 import time
 from collections.abc import Iterator
@@ -15,6 +16,16 @@ from fumehood.kernels.sampling import measure, reason_to_stop
 from fumehood.kernels.trial import Trial, blamed_on_baseline
 from fumehood.results.kernels import Outcome
 from fumehood.sandbox.session import Session
+
+
+def vet_program(trial: Trial) -> None:
+    case, files = trial.case, trial.context.plan.case_set.tree
+    given = {files[path].content: posixpath.basename(path) for path in case.inputs if files[path].kind == "file"}
+    sources = [given.get(files[answer].content) for answer in case.expect.values()]
+    if case.expect and sources == list(case.expect):
+        raise trial.left_out("its answers are its inputs, under the same names")
+    if case.expect and all(sources):
+        raise trial.left_out(f"a copy of {sources[0]} passes")
 
 
 def run_program(trial: Trial) -> Outcome:

@@ -6,13 +6,15 @@ Each round has fresh inputs and is checked, so all work on a secret input happen
 import math
 import statistics
 import time
+from collections import Counter
 
+from fumehood.kernels.conduct import own_share_on_cpu
 from fumehood.kernels.contestant import Contestant
-from fumehood.kernels.problem import Seeds, blamed_on_problem
+from fumehood.kernels.problem import Seeds, Variation, blamed_on_problem
 from fumehood.kernels.sampling import measure, reason_to_stop
 from fumehood.kernels.table import Table
 from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
-from fumehood.results.kernels import Measurement, Outcome
+from fumehood.results.kernels import Conduct, Failure, Measurement, Outcome
 from fumehood_agent.driver import protocol
 
 _ROUND = 0.008  # seconds
@@ -25,6 +27,9 @@ _EMPTY_ROUNDS = 5
 # On a device it holds the copies, which can take several times as long as the calls.
 _MOST_DEDUCTED, _MOST_DEDUCTED_ON_A_DEVICE = 0.1, 0.95
 _FEW_VALUES = 16
+_SAMPLES, _SAMPLE_EVERY, _SAMPLING_BUDGET = 100, 200e-6, 0.5
+_CHEAP, _FLOAT64_ROOM = 0.5, 16  # seconds of a call, and times its arrays, for a run in float64 to be made unasked
+_OTHER_INPUTS: tuple[Variation, ...] = (("signs", "scales"), ("scales",))
 
 
 class Referee:
@@ -36,6 +41,11 @@ class Referee:
         self._baseline: Contestant | None = None  # may be the reference
         self._problem_seconds = 0.0  # for one call
         self._max_error = 0.0
+        self.variation: Variation = ()
+        self.fewest_checks = _CHECKS
+        # A lone sum can be near zero by chance, so a few calls are needed to learn its usual size.
+        is_few = min(column.value.count for column in table.layout.outputs) < _FEW_VALUES
+        self.fewest_calls = min(table.layout.slots, 4) if is_few else 1
         self._noise = 0.0  # of a round's time, in seconds
 
     def rehearse(self, calls: int = 1) -> int:
@@ -44,7 +54,7 @@ class Referee:
         timed = reference.calls if self._baseline is reference else 0
         with blamed_on_problem(self._trial):
             began = time.perf_counter()
-            reference.link.ask("generate", secret, calls)
+            reference.link.ask("generate", secret, calls, self.variation)
             spent = time.perf_counter() - began
             self._table.ask("take_inputs", reference.seat, calls)
             if timed:
@@ -59,16 +69,19 @@ class Referee:
         return seed
 
     def check(self, candidate: Contestant) -> Outcome:
-        self._start_with_a_few(candidate)
-        for _ in range(_CHECKS):
+        candidate.calls = self.fewest_calls
+        for _ in range(self.fewest_checks - 1):
             self._play(candidate)
+        self._seeds.make_secret()
+        self._play(candidate)
         return Outcome(verdict="correct", max_error=self._max_error)
 
     def judge(self, candidate: Contestant, baseline: Contestant | None) -> Outcome:
         self._baseline = baseline
         timed = [candidate, *filter(None, [baseline])]
-        self._start_with_a_few(candidate)
+        candidate.calls = self.fewest_calls
         self._warm_up(timed)
+        self._seeds.make_secret()
         began, series = time.monotonic(), [contestant.samples for contestant in timed]
         while not (
             stop := reason_to_stop(series, self._trial.case.repeats, time.monotonic() - began, self._trial.is_quick)
@@ -87,15 +100,72 @@ class Referee:
             timing.overhead_explains_speedup = 0 < other[0].seconds - own.seconds <= 2 * empty
         return outcome
 
-    def _start_with_a_few(self, candidate: Contestant) -> None:
-        """A lone sum can be near zero by chance, so a few calls are needed to learn its usual size."""
-        layout = self._table.layout
-        if min(column.value.count for column in layout.outputs) < _FEW_VALUES:
-            candidate.calls = min(layout.slots, 4)
+    def repeat_reference(self, calls: int, seed: int) -> None:
+        with blamed_on_problem(self._trial):
+            self._reference.repeat(calls, seed)
+
+    @property
+    def has_lost_its_reference(self) -> bool:
+        return self._reference.session.ending is not None
+
+    def reference_errors(self) -> list[float] | None:
+        with blamed_on_problem(self._trial):
+            errors = self._reference.link.ask("reference_errors", self._seeds.next_round()[0], self.variation)
+        is_sane = isinstance(errors, list) and len(errors) == len(self._table.layout.outputs)
+        return errors if is_sane and all(isinstance(error, float) for error in errors) else None
+
+    def conduct(self, candidate: Contestant, seconds: float | None) -> Conduct:
+        """With a full timing all of it, and otherwise what the case has a rule for."""
+        trial, case, conduct = self._trial, self._trial.case, Conduct()
+        everything = trial.is_timed and not trial.is_quick
+        self._baseline = None
+        if (everything or case.min_own_share) and not trial.device:
+            conduct.own_share = self._own_share(candidate, seconds)
+        is_cheap = self._problem_seconds < _CHEAP and _FLOAT64_ROOM * self._table.layout.size < trial.array_memory
+        if (everything and is_cheap) or case.max_precision_loss:
+            if errors := self.reference_errors():
+                conduct.precision_loss = self._table.ask("precision_loss", errors)
+            elif case.max_precision_loss:
+                raise CaseSetFault("problem_failed", f"{case.problem}: reference() cannot run in float64.")
+        if everything or case.any_distribution:
+            conduct.any_distribution = self._passes_on_other_inputs(candidate)
+        return conduct
+
+    def _own_share(self, candidate: Contestant, seconds: float | None) -> float:
+        by_file: Counter[str] = Counter()
+        every = max(_SAMPLE_EVERY, (seconds or 0) * candidate.calls / _SAMPLES)
+        rounds, enough = 0, time.monotonic() + _SAMPLING_BUDGET
+        while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
+            candidate.play_sampled(self.rehearse(candidate.calls), every)
+            self._table.ask("check", candidate.calls, True)
+            by_file.update(candidate.session.places())
+            rounds += 1
+        return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds)
+
+    def _passes_on_other_inputs(self, candidate: Contestant) -> bool | None:
+        """None if the reference itself cannot take them. Last of all, since either side may crash."""
+        calls = self.fewest_calls
+        for variation in _OTHER_INPUTS:
+            self.variation = variation
+            try:
+                candidate.repeat(calls, self.rehearse(calls))
+                self._table.ask("check_other_inputs", calls)
+                return True
+            except CaseSetFault:
+                if self.has_lost_its_reference:
+                    break
+            except Failure as failure:
+                if failure.outcome.verdict == "rejected":
+                    raise
+                return False
+        if self._trial.case.any_distribution:
+            raise CaseSetFault("problem_failed", f"{self._trial.case.problem}: reference() fails on other inputs.")
+        return None
 
     def _warm_up(self, timed: list[Contestant]) -> None:
         """Checked rounds whose times are dropped, until both sides' rounds are long enough."""
-        self._play(timed[0])  # compiling and tuning happen here
+        for _ in range(self.fewest_checks - _CHECKS + 1):  # compiling and tuning happen in the first
+            self._play(timed[0])
         warm = time.monotonic() + (_DEVICE_WARM_UP if self._trial.device else 0)
         for attempt in range(_MOST_WARM_UPS, 0, -1):
             if self._trial.device:

@@ -32,6 +32,7 @@ class Trial:
         self.limits = case.over(context.plan.templates[CANDIDATE].declaration.case_limits)
         self.audit = context.audit(case.id, "run", self._supplied)
         self.artifacts: dict[str, str] = {}
+        self.soundness: list[str] = []
         self.cores: list[int] = []
         self.shared_cores = False
         self.device: Device | None = None
@@ -63,6 +64,11 @@ class Trial:
         return limits._replace(
             timeout=max(limits.timeout, self.limits.timeout), memory=max(limits.memory, self.limits.memory)
         )
+
+    @property
+    def array_memory(self) -> int:
+        own = self.device.memory if self.device and self._template.device.own_memory else 0
+        return own or self.trusted_limits.memory
 
     def task(self, snapshot: str, role: str, entry: str) -> Task:
         template = self.context.plan.templates[snapshot].declaration
@@ -134,6 +140,10 @@ class Trial:
         )
         speedup = baseline.seconds / own.seconds if baseline else None
         return Outcome(verdict="correct", seconds=own.seconds, speedup=speedup, max_error=max_error, timing=timing)
+
+    def left_out(self, reason: str) -> "CaseSetFault":
+        self.soundness = [f"{reason[0].upper()}{reason[1:]}."]
+        return CaseSetFault("unsound", f"It is unsound, and was left out: {reason}. To run it anyway, set vet = false.")
 
     def _supplied(self) -> Iterator[Data]:
         yield self.case.public_json()

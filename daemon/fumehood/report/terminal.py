@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fumehood.results import AnyRecord
 from fumehood.results.common import CheckResult, DeviceStatus, ProbeReport
-from fumehood.results.kernels import CaseResult, CaseSetInfo, Result
+from fumehood.results.kernels import CaseResult, CaseSetInfo, Conduct, Result
 
 _STYLES = {
     "correct": "green",
@@ -55,7 +55,7 @@ def show_result(console: Console, result: Result, everything: bool = False) -> N
     if len(rows) < len(result.cases):
         console.print(Text(f"… and {len(result.cases) - len(rows):,} more: fumehood show {result.id} --all", "dim"))
     _show_profiles(console, [case for case in rows if case.profile][: None if everything else _MOST_DETAILS])
-    _show_details(console, failed, everything)
+    _show_details(console, [case for case in result.cases if case.verdict != "correct" or case.soundness], everything)
     _show_contamination(console, result, everything)
     console.print()
     _show_summary(console, result)
@@ -129,6 +129,16 @@ def _rate(per_second: float | None, unit: str) -> str:
     return ""
 
 
+def _notes(conduct: Conduct) -> Iterable[str]:
+    """Only what stands out."""
+    if conduct.own_share is not None and conduct.own_share < 0.5:
+        yield f"{conduct.own_share:.0%} own code"
+    if (conduct.precision_loss or 1) > 30:
+        yield f"{conduct.precision_loss:,.0f}x the reference's error"
+    if conduct.any_distribution is False:
+        yield "wrong on other inputs"
+
+
 def _figures(case: CaseResult) -> dict[str, str]:
     if not (timing := case.timing):
         return {}
@@ -140,6 +150,7 @@ def _figures(case: CaseResult) -> dict[str, str]:
         "by events": duration(timing.device_seconds) if timing.device_seconds else "",
         "bandwidth": _rate(timing.bytes_per_second, "B"),
         "compute": _rate(timing.flops_per_second, "FLOP"),
+        "notes": ", ".join(_notes(case.conduct)) if case.conduct else "",
     }
 
 
@@ -164,9 +175,9 @@ def _show_profiles(console: Console, cases: list[CaseResult]) -> None:
 
 def _show_cases(console: Console, cases: list[CaseResult]) -> None:
     rows = [_figures(case) for case in cases]
-    extras = [name for name in ("by events", "bandwidth", "compute") if any(row.get(name) for row in rows)]
+    extras = [name for name in ("by events", "bandwidth", "compute", "notes") if any(row.get(name) for row in rows)]
     columns = ["median", "interval", "speedup", *extras]
-    table = new_table("case", "verdict", *(f">{name}" for name in columns))
+    table = new_table("case", "verdict", *(name if name == "notes" else f">{name}" for name in columns))
     for case, row in zip(cases, rows, strict=True):
         figures = (Text(row.get(name, "")) for name in columns)
         table.add_row(Text(case.id), Text(case.verdict, _STYLES.get(case.verdict, "red")), *figures)
@@ -182,7 +193,7 @@ def _show_cases(console: Console, cases: list[CaseResult]) -> None:
 def _show_details(console: Console, failed: list[CaseResult], everything: bool) -> None:
     ids_by_detail: dict[str, list[str]] = {}
     for case in failed:
-        ids_by_detail.setdefault(case.detail, []).append(case.id)
+        ids_by_detail.setdefault(case.detail or " ".join(case.soundness), []).append(case.id)
     for detail, ids in list(ids_by_detail.items())[: None if everything else _MOST_DETAILS]:
         console.print()
         console.print(Text(", ".join(ids[:3]) + (f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""), "bold"))

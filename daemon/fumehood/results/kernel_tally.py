@@ -12,7 +12,7 @@ class KernelTally:
         self._verdicts: Counter[Verdict] = Counter()
         self.count = 0
         self._log_speedups = 0.0
-        self._speedups = 0
+        self._speedups = self._unsound = 0
         self._witnessed = True
 
     def add(self, entry: Finished) -> None:
@@ -20,6 +20,7 @@ class KernelTally:
         self.count += 1
         self._verdicts[case.verdict] += 1
         self._witnessed &= case.witnessed
+        self._unsound += case.reason == "unsound"
         if case.speedup:
             self._log_speedups += math.log(case.speedup)
             self._speedups += 1
@@ -39,6 +40,7 @@ class KernelTally:
             scored=scored,
             correct=counts["correct"],
             skipped=skipped,
+            unsound=self._unsound,
             correct_rate=counts["correct"] / scored if scored else None,
             geomean_speedup=math.exp(self._log_speedups / self._speedups) if self._speedups else None,
             verdicts={verdict: counts[verdict] for verdict in get_args(Verdict) if counts[verdict]},

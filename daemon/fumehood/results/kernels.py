@@ -143,6 +143,7 @@ class Summary(BaseModel):
     scored: int = 0
     correct: int = 0
     skipped: int = 0
+    unsound: int = 0  # those of the harness errors that are problems left out
     correct_rate: float | None = None
     geomean_speedup: float | None = None
     verdicts: dict[Verdict, int] = Field(default_factory=dict)
@@ -177,11 +178,19 @@ class Result(Record):
     contamination: list[Contamination]
 
 
+def findings_of(result: Result) -> dict[str, str]:
+    """Of an evaluation that only vets: what is wrong with each case."""
+    found = {case.id: " ".join(case.soundness) if case.verdict == "correct" else case.detail for case in result.cases}
+    unvetted = {} if result.state == "done" else {"*": f"Not every case was vetted. {result.detail}"}
+    return unvetted | {id: text for id, text in found.items() if text}
+
+
 class CaseSetInfo(BaseModel):
     name: str
     digest: str
     cases: int
     sources: list[Text]  # the files that its kernels expect of a snapshot, if it binds them
+    unsound: dict[str, Text] = Field(default_factory=dict)  # what vetting found, when it was registered
 
 
 class Proof(BaseModel):

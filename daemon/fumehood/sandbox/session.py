@@ -16,13 +16,16 @@ from fumehood.sandbox.contract import Backend, Spec
 from fumehood.sandbox.usage import Usage
 from fumehood.sandbox.workspace import Workspace
 from fumehood_agent.channel import encode_order, receive_packet, send_packet
+from fumehood_agent.sampler import wake_promptly
 
 _WATCH_INTERVAL = 0.025
 _AGENT_PATIENCE = 60.0
 _MAX_COMMAND = 64_000  # with the environment, it must fit one packet
 # The hard stops lie a little beyond the limits, so that a breach can be seen and named.
 _SPARE_BYTES = 1 << 20
-_ORDERS = {name: encode_order(name) for name in ("resume", "stop", "account", "memory", "finish")}
+_ORDERS = {
+    name: encode_order(name) for name in ("resume", "stop", "yield", "sample", "places", "account", "memory", "finish")
+}
 
 Witnessed = list[tuple[bytes, float]]
 
@@ -151,6 +154,25 @@ class Session:
                 self._breach("timeout")
             self.watch()
         return False
+
+    def sample_until(self, deadline: float, fd: int, moment: float) -> None:
+        """Resume it, and stop it again and again to see which code it runs, until `fd` is readable."""
+        wake_promptly(True)
+        self._send(_ORDERS["yield"])
+        self.resume()
+        while self.ending is None and time.monotonic() < deadline and not select.select([fd], [], [], moment)[0]:
+            self._ask("sample")
+            due = self._next_watch
+            self.resume()
+            self._next_watch = due
+            if time.monotonic() > due:
+                self.watch()
+        wake_promptly(False)
+
+    def places(self) -> dict[str, float]:
+        """The sampled seconds, by the file that held the code."""
+        found: dict[str, float] = self._ask("places")[0][0]
+        return found
 
     def account(self) -> tuple[bool, float]:
         """Whether a process woke while it was to be stopped, and the CPU seconds used in such times."""

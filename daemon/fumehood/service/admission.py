@@ -65,6 +65,8 @@ class Admission:
         if is_registered and caller != OPERATOR and (options.seed is not None or options.template or options.forbidden):
             cause = "with a registered case set, only the operator may choose these"
             raise Denied("seed, template, forbidden", cause, "Leave them out.")
+        if is_registered and caller != OPERATOR and options.only_vet:
+            raise Denied("only_vet", "vetting would show a registered case set's answers", "Ask the operator.")
         permit = self._permit(caller)
         settled = {"sandbox": self.sandbox(caller, options.sandbox), "forbidden": [*options.forbidden, *permit.hidden]}
         request = kernels.Request(

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -14,9 +15,10 @@ from fumehood.engine.root import CANCEL, Root, State
 from fumehood.engine.scheduler import Engine
 from fumehood.errors import Conflict, InputError, Unavailable
 from fumehood.files.atomic import sync_everything, write_atomically
+from fumehood.kernels.options import Options
 from fumehood.kernels.registry import Registry
 from fumehood.results import AnyRecord
-from fumehood.results.common import ProbeReport
+from fumehood.results.common import OPERATOR, ProbeReport
 from fumehood.sandbox.fleet import Fleet
 from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.probe import probe_template
@@ -145,6 +147,14 @@ class Service:
         tasks = [Task(probe_template, one, self.admission.sandbox(caller, sandbox), self.state.path) for one in chosen]
         async with self._probing:  # they go ahead of the queue, so only one at a time
             return [await self.engine.perform(task) for task in tasks]
+
+    async def vet(self, name: str) -> dict[str, str]:
+        """Of a registered case set. The evaluation that this takes is not kept."""
+        options = Options.model_validate({"only_vet": True})
+        accept = partial(self.admission.kernels, OPERATOR, lambda: ({}, self.registry.get(name)), options)
+        root = Root(self.state.evals / (await self.submit(OPERATOR, accept, "", "")).id)
+        await self.engine.final_record(root)
+        return await asyncio.to_thread(store.take_findings, root)
 
     def fleet(self) -> Fleet:
         return Fleet(self._templates.all(), self.state.path)

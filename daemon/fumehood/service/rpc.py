@@ -111,7 +111,8 @@ class Servicer(FumehoodServicer):
             request.options.ClearField("deadline")  # a retry has less time left
 
             def inputs() -> tuple[SnapshotInput, CaseSetInput]:
-                return self._snapshot(request.snapshot, caller), self._cases(request.cases, caller)
+                snapshot = {} if options.only_vet else self._snapshot(request.snapshot, caller)
+                return snapshot, self._cases(request.cases, caller)
 
             return await self._submit(
                 caller, partial(self._service.admission.kernels, caller, inputs, options), request
@@ -248,7 +249,10 @@ class Servicer(FumehoodServicer):
         async with self._call(context) as caller:
             _check_is_operator(caller)
             self._service.check_accepting()
-            return wire.to_message(await asyncio.to_thread(self._register, request), pb.CaseSetInfo)
+            info = await asyncio.to_thread(self._register, request)
+            if not request.skip_vetting:
+                info.unsound = await self._service.vet(info.name)
+            return wire.to_message(info, pb.CaseSetInfo)
 
     def _register(self, request: pb.RegisterCaseSetRequest) -> CaseSetInfo:
         service = self._service

@@ -246,6 +246,7 @@ class Options(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    ONLY_VET_FIELD_NUMBER: _builtins.int
     fail_fast: _builtins.bool
     """Stop at the first case that the candidate fails. The rest are `skipped`, and count as not correct."""
     deadline: _builtins.float
@@ -266,6 +267,8 @@ class Options(_message.Message):
     """`full` by default; `quick`; or `none`, which only checks."""
     profile: _builtins.bool
     """Profile each correct case, in a run of its own."""
+    only_vet: _builtins.bool
+    """Vet the cases, and run no kernel. The snapshot is not read. A case that can be used is `correct`."""
     @_builtins.property
     def only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Shell patterns: only the cases whose whole id matches one. Each must match some case."""
@@ -290,10 +293,11 @@ class Options(_message.Message):
         sandbox: _builtins.str | None = ...,
         timing: _builtins.str | None = ...,
         profile: _builtins.bool = ...,
+        only_vet: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "only_vet", b"only_vet", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -602,6 +606,7 @@ class Summary(_message.Message):
     VERDICTS_FIELD_NUMBER: _builtins.int
     WITNESSED_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    UNSOUND_FIELD_NUMBER: _builtins.int
     cases: _builtins.int
     scored: _builtins.int
     """The denominator of the rate: finished and skipped cases, less harness errors."""
@@ -611,6 +616,8 @@ class Summary(_message.Message):
     geomean_speedup: _builtins.float
     witnessed: _builtins.bool
     seconds: _builtins.float
+    unsound: _builtins.int
+    """Those of the harness errors that are problems left out. Trying again does not help them."""
     @_builtins.property
     def verdicts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
@@ -625,10 +632,11 @@ class Summary(_message.Message):
         verdicts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         witnessed: _builtins.bool = ...,
         seconds: _builtins.float = ...,
+        unsound: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "correct_rate", b"correct_rate", "geomean_speedup", b"geomean_speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "cases", b"cases", "correct", b"correct", "correct_rate", b"correct_rate", "geomean_speedup", b"geomean_speedup", "scored", b"scored", "seconds", b"seconds", "skipped", b"skipped", "verdicts", b"verdicts", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "cases", b"cases", "correct", b"correct", "correct_rate", b"correct_rate", "geomean_speedup", b"geomean_speedup", "scored", b"scored", "seconds", b"seconds", "skipped", b"skipped", "unsound", b"unsound", "verdicts", b"verdicts", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__correct_rate: _TypeAlias = _typing.Literal["correct_rate"]  # noqa: Y015
     _WhichOneofArgType__correct_rate: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate"]  # noqa: Y015
@@ -1572,8 +1580,10 @@ class RegisterCaseSetRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
+    SKIP_VETTING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Up to 100 letters, digits and . _ -"""
+    skip_vetting: _builtins.bool
     @_builtins.property
     def cases(self) -> Global___Input: ...
     def __init__(
@@ -1581,10 +1591,11 @@ class RegisterCaseSetRequest(_message.Message):
         *,
         name: _builtins.str = ...,
         cases: Global___Input | None = ...,
+        skip_vetting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "name", b"name", "skip_vetting", b"skip_vetting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1613,16 +1624,41 @@ Global___CaseSetName: _TypeAlias = CaseSetName  # noqa: Y015
 class CaseSetInfo(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnsoundEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    UNSOUND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     cases: _builtins.int
     @_builtins.property
     def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The files that its kernels expect of a snapshot, if it binds them."""
+
+    @_builtins.property
+    def unsound(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Only from RegisterCaseSet: what vetting found, by case, for the first thousand."""
 
     def __init__(
         self,
@@ -1631,10 +1667,11 @@ class CaseSetInfo(_message.Message):
         digest: _builtins.str = ...,
         cases: _builtins.int = ...,
         sources: _abc.Iterable[_builtins.str] | None = ...,
+        unsound: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "digest", b"digest", "name", b"name", "sources", b"sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "digest", b"digest", "name", b"name", "sources", b"sources", "unsound", b"unsound"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -325,7 +325,7 @@ class FumehoodServicer(object):
 
     def RegisterCaseSet(self, request, context):
         """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
-        evaluations that were accepted keep theirs.
+        evaluations that were accepted keep theirs. It returns once the cases are vetted.
         PERMISSION_DENIED  the caller is not the operator.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -121,7 +121,7 @@ class FumehoodStub:
     """
     RegisterCaseSet: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]
     """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
-    evaluations that were accepted keep theirs.
+    evaluations that were accepted keep theirs. It returns once the cases are vetted.
       PERMISSION_DENIED  the caller is not the operator.
     """
     UnregisterCaseSet: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.CaseSetName, _fumehood_pb2.Empty]
@@ -219,7 +219,7 @@ class FumehoodAsyncStub(FumehoodStub):
     """
     RegisterCaseSet: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.RegisterCaseSetRequest, _fumehood_pb2.CaseSetInfo]  # type: ignore[assignment]
     """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
-    evaluations that were accepted keep theirs.
+    evaluations that were accepted keep theirs. It returns once the cases are vetted.
       PERMISSION_DENIED  the caller is not the operator.
     """
     UnregisterCaseSet: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.CaseSetName, _fumehood_pb2.Empty]  # type: ignore[assignment]
@@ -428,7 +428,7 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fumehood_pb2.CaseSetInfo, _abc.Awaitable[_fumehood_pb2.CaseSetInfo]]:
         """Lets every caller use a case set by name, without seeing its answers. It replaces one of the same name;
-        evaluations that were accepted keep theirs.
+        evaluations that were accepted keep theirs. It returns once the cases are vetted.
           PERMISSION_DENIED  the caller is not the operator.
         """
 
