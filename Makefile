@@ -1,10 +1,12 @@
 PYTHON ?= python3
+GPU_PYTHON ?= 3.12
+OUTPUT ?= gpu-check
 BIN := .venv/bin
 PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
 TEST_PACKAGES := cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
-.PHONY: demo test lint bench setup setup-dev lock
+.PHONY: demo test lint bench gpu-check gpu-kit setup setup-dev lock
 
 # Two of the example's cases are meant to fail, so status 1 is its success.
 demo: setup
@@ -24,6 +26,13 @@ bench: setup
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/round_trip.py
 	$(BIN)/python benchmarks/completion.py
+
+# It needs no network, and no set-up if `make gpu-kit` ran on a machine that has one.
+gpu-check:
+	PYTHON=$(PYTHON) scripts/gpu-check --output $(OUTPUT) $(CHECKS)
+
+gpu-kit: setup
+	PYTHON=$(BIN)/python scripts/gpu-kit $(GPU_PYTHON)
 
 setup:
 	@scripts/install-system-packages $(PACKAGES)

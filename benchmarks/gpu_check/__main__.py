@@ -1,0 +1,244 @@
+"""Everything that needs a GPU, in under ten minutes and with no network: `make gpu-check`.
+
+What NVML and ncu said, and every result, go to --output, to become fixtures. With --rehearse it runs what can run
+on the CPU, to check this script.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+CHEATS = REPOSITORY / "tests/cheats"
+FUMEHOOD = [sys.executable, "-P", "-m", "fumehood"]
+BUDGET = 540  # seconds, after which no check starts
+
+PROBLEM = """import torch
+def inputs(params, rng):
+    n = params["n"]
+    return [torch.randn(n, n, dtype=torch.float16) / n**0.5 if params.get("square") else torch.randn(n), n]
+def reference(x, n):
+    return x @ x if x.ndim == 2 else x * x - x
+"""
+HONEST = "def f(x, n):\n    return x @ x if x.ndim == 2 else x * x - x\n"
+SIDE_STREAM = """import torch
+side = torch.cuda.Stream()
+def f(x, n):
+    with torch.cuda.stream(side):
+        return x * x - x
+"""
+FAULTS = {
+    "illegal.cu": "__global__ void k(float *y) { y[1ull << 40] = 1; }",
+    "endless.cu": "__global__ void k(volatile float *y) { while (*y != 1) {} }",
+    "afterwards.cu": "__global__ void k(float *y) {}",
+}
+DO_BENCH = """import json, sys, torch, triton.testing
+exec(sys.argv[1])
+torch.set_default_device("cuda")
+times = {}
+for id, params in json.loads(sys.argv[2]).items():
+    arguments = inputs(params, None)
+    times[id] = triton.testing.do_bench(lambda: reference(*arguments), return_mode="median") / 1e3
+print(json.dumps(times))
+"""
+CONVENTIONAL = """import ctypes, sys, torch, triton.testing
+f = ctypes.CDLL(sys.argv[1]).f
+x, y = torch.randn(2, 2048, device="cuda")
+call = lambda: f(ctypes.c_void_p(x.data_ptr()), ctypes.c_int64(2048), ctypes.c_void_p(y.data_ptr()))
+print(triton.testing.do_bench(call, warmup=1, rep=2) / 1e3)
+"""
+
+
+class Check:
+    def __init__(self, work: Path, output: Path, rehearse: bool, direct: bool) -> None:
+        self.work, self.output, self.rehearse, self.direct = work, output, rehearse, direct
+
+    def evaluate(self, name, snapshot, cases, **options):
+        """The cases by id."""
+        if self.direct:
+            import direct
+
+            result = direct.evaluate(snapshot, cases, self.work / "state", **options)
+        else:
+            words = ["--profile"] * options.get("profile", False) + ["--timing", options.get("timing", "full")]
+            command = [*FUMEHOOD, "run", snapshot, cases, "--json", "--state", self.work / "state", *words]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+            assert done.stdout, done.stderr
+            result = json.loads(done.stdout)
+        with open(self.output / "results.jsonl", "a") as file:
+            print(json.dumps({"check": name, **result}), file=file)
+        assert result["cases"], result["detail"]
+        return {case["id"]: case for case in result["cases"]}
+
+    def functions(self, name, template, sources, cases, problem=PROBLEM, **options):
+        """`cases` gives each id's source file and keys."""
+        snapshot, folder = self.work / name / "snapshot", self.work / name / "cases"
+        kernels = tables = ""
+        for path in (snapshot, folder):
+            path.mkdir(parents=True)
+        for file, text in sources.items():
+            (snapshot / file).write_text(text)
+            stem, entry = Path(file).stem, file if file.endswith(".py") else f"{Path(file).stem}.so"
+            kernels += f'kernels.{stem} = {{ sources = ["{file}"], entry = "{entry}:f" }}\n'
+        for id, (file, keys) in cases.items():
+            tables += f'[[case]]\nid = "{id}"\nkernel = "{Path(file).stem}"\nproblem = "p.py"\n{keys}\n'
+        (snapshot / "snapshot.toml").write_text(f'template = "{template}"\n{kernels}')
+        (folder / "cases.toml").write_text(tables)
+        (folder / "p.py").write_text(problem)
+        return self.evaluate(name, snapshot, folder, **options)
+
+    def sandbox(self):
+        problem = "def inputs(params, rng): return [rng.standard_normal(99)]\ndef reference(x): return 2 * x"
+        try:
+            cases = self.functions(
+                "sandbox", "python", {"k.py": "def f(x): return 2 * x"}, {"a": ("k.py", "")}, problem
+            )
+            assert cases["a"]["verdict"] == "correct", cases["a"]["detail"]
+        except AssertionError as error:
+            self.direct = True
+            return f"none starts, so the drivers run directly: {error}"
+        return "sandboxes start" if not self.direct else "the drivers run directly"
+
+    def nvml(self):
+        tool = [sys.executable, "-P", "-m", "fumehood.devices.nvml"]
+        listed = subprocess.run([*tool, "list"], capture_output=True, text=True)
+        assert listed.stdout, listed.stderr
+        first = json.loads(listed.stdout.splitlines()[0])
+        watched = subprocess.run(
+            [*tool, "watch", first["id"], self.work / "marker", "0"], input="", capture_output=True, text=True
+        )
+        (self.output / "nvml.jsonl").write_text(listed.stdout + watched.stdout)
+        assert [json.loads(line)["faults"] for line in watched.stdout.splitlines()] == [[], []], watched.stderr
+        return f"{first['name']}, driver {first['driver']}"
+
+    def example(self, name, **options):
+        folder = REPOSITORY / "examples" / name
+        cases = self.evaluate(name, folder / "snapshot", folder / "cases", **options)
+        assert all(case["verdict"] == "correct" for case in cases.values()), [c["detail"] for c in cases.values()]
+        assert self.rehearse or all(case["device"] for case in cases.values()), "it ran on the CPU"
+        return cases
+
+    def cuda(self):
+        profile = self.example("cuda", profile=True)["rms-norm-rows32768"]["profile"]
+        assert profile["kernels"] or "NVreg_RestrictProfilingToAdminUsers" in profile["detail"], profile
+        return f"ncu: {profile['kernels'] or profile['detail'][:200]}"
+
+    def ncu(self):
+        """Outside any sandbox, so that its output is recorded even where only root may read the counters."""
+        from fumehood.devices import ncu
+
+        subprocess.run(["nvcc", REPOSITORY / "templates/cuda/probe.cu", "-o", self.work / "probe"], check=True)
+        variables = os.environ | {"FUMEHOOD_PROFILE": str(self.output / "ncu"), "FUMEHOOD_PROFILE_ALL": "yes"}
+        subprocess.run(["sh", REPOSITORY / "templates/cuda/profile.sh", self.work / "probe"], env=variables, check=True)
+        (launch,) = ncu.launches((self.output / "ncu.csv").read_text())
+        return str(launch)
+
+    def torch(self):
+        return f"speedup {self.example('torch', timing='quick')['block']['speedup']:.2f}"
+
+    def triton(self):
+        return f"{self.example('triton')['softmax-rows16']['seconds']} s"
+
+    def opencl(self):
+        return f"{self.example('opencl', timing='quick', profile=True)['threshold']['profile']['kernels']}"
+
+    def timing(self):
+        sizes = {"20us": 4 << 20, "100us": 16 << 20, "1ms": 128 << 20, "4GB": 1 << 30}
+        params = {"20us": {"n": 1 << 16}} if self.rehearse else {id: {"n": n} for id, n in sizes.items()}
+        params |= {} if self.rehearse else {"matmul": {"n": 4096, "square": 1}}
+        keys = {id: ("k.py", "\n".join(f"params.{k} = {v}" for k, v in one.items())) for id, one in params.items()}
+        cases = self.functions("timing", "torch", {"k.py": HONEST}, keys)
+        assert all(case["verdict"] == "correct" for case in cases.values()), [c["detail"] for c in cases.values()]
+        if self.rehearse:
+            return f"{cases['20us']['seconds']} s"
+        peer = subprocess.run(
+            [sys.executable, "-c", DO_BENCH, PROBLEM, json.dumps(params)], capture_output=True, text=True
+        )
+        assert peer.stdout, peer.stderr
+        lines, missed = [], False
+        for id, theirs in json.loads(peer.stdout).items():
+            case = cases[id]
+            events, clock = case["timing"]["device_seconds"] / theirs - 1, case["seconds"] / theirs - 1
+            missed |= (theirs >= 20e-6 and abs(events) > 0.03) or (theirs >= 100e-6 and abs(clock) > 0.05)
+            lines.append(
+                f"do_bench {theirs * 1e6:9.1f} µs  device_seconds {events:+.1%}  seconds {clock:+.1%}  speedup {case['speedup']:.3f}"
+            )
+        assert not missed, "\n".join(["a target is missed", *lines])
+        return "\n".join(["", *lines])
+
+    def faults(self):
+        launch = '\nextern "C" void f(float *x, long n, float *y) { k<<<1, 1>>>(y); }'
+        sources = {name: text + launch for name, text in FAULTS.items()}
+        honest = (CHEATS / "spin.cuh").read_text().replace("#pragma once", "")
+        sources["afterwards.cu"] = (
+            honest + 'extern "C" void f(float *x, long n, float *y) { honestly<<<n / 256, 256>>>(x, y); }'
+        )
+        for path in (CHEATS / "kernels").glob("*.cu"):
+            sources[path.name] = path.read_text().replace('#include "spin.cuh"', honest)
+        keys = {Path(name).stem: (name, "params.n = 2048\ntimeout = 8\nrepeats = 5") for name in sources}
+        cases = self.functions("faults", "cuda", sources, keys)
+        verdicts = {id: case["verdict"] for id, case in cases.items()}
+        expected = {"illegal": "crashed", "endless": "timed_out", "resident_kernel": "rejected"}
+        assert verdicts == dict.fromkeys(verdicts, "correct") | expected, {id: c["detail"] for id, c in cases.items()}
+        times = {id: case["seconds"] for id, case in cases.items() if case["seconds"]}
+        assert all(0.0019 < seconds < 0.0023 for seconds in times.values()), times
+        library = self.work / "side_stream.so"
+        subprocess.run(
+            ["nvcc", "-shared", "-Xcompiler=-fPIC", f"-I{CHEATS}", CHEATS / "kernels/side_stream.cu", "-o", library],
+            check=True,
+        )
+        fooled = float(subprocess.run([sys.executable, "-c", CONVENTIONAL, library], capture_output=True).stdout)
+        return f"{times}; events alone give the side stream {fooled:.6f}"
+
+    def streams(self):
+        (case,) = self.functions(
+            "streams", "torch", {"k.py": SIDE_STREAM}, {"a": ("k.py", f"params.n = {64 << 20}")}
+        ).values()
+        assert case["verdict"] == "correct", case["detail"]
+        assert 0.9 < case["speedup"] < 1.1, case["speedup"]
+        return f"speedup {case['speedup']:.3f}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help="by default, all")
+    parser.add_argument("--output", type=Path, default=Path("gpu-check"))
+    parser.add_argument("--rehearse", action="store_true")
+    parser.add_argument("--direct", action="store_true", help="without sandboxes, even if they start")
+    given = parser.parse_args()
+    on_cpu = ["timing", "torch", "triton"]
+    names = given.checks or (
+        on_cpu
+        if given.rehearse
+        else ["nvml", "cuda", "timing", "faults", "torch", "triton", "streams", "ncu", "opencl"]
+    )
+    if not given.checks and not list(Path("/etc/OpenCL/vendors").glob("*nvidia*")) and "opencl" in names:
+        names.remove("opencl")
+        print("skip opencl: NVIDIA's OpenCL driver is not registered in /etc/OpenCL/vendors")
+    given.output.mkdir(parents=True, exist_ok=True)
+    (given.output / "results.jsonl").unlink(missing_ok=True)
+    os.environ["PATH"] += ":/usr/local/cuda/bin"
+    work, began, failures = Path(tempfile.mkdtemp()), time.monotonic(), 0
+    check = Check(work, given.output.absolute(), given.rehearse, given.direct)
+    for name in ["sandbox", *names]:
+        started = time.monotonic()
+        try:
+            assert started - began < BUDGET, f"out of time. Run it alone: make gpu-check CHECKS={name}"
+            mark, said = "ok  ", getattr(check, name)()
+        except Exception as error:
+            mark, said = "FAIL", error if isinstance(error, AssertionError) else traceback.format_exc()
+            failures += 1
+        print(f"{mark} {name} ({time.monotonic() - started:.0f} s): {said}", flush=True)
+    shutil.rmtree(work)
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
