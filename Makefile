@@ -24,6 +24,7 @@ lint: setup-dev
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/fairness.py
 	$(BIN)/python benchmarks/round_trip.py
 	$(BIN)/python benchmarks/completion.py
 
