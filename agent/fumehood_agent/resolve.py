@@ -6,6 +6,7 @@ import os
 PATH_MAX = 4096
 _NAME_MAX, _MAX_LINKS = 255, 40
 _MISSING = b""
+_TOOLCHAIN = (b"/usr/", b"/opt/")
 _OWN_PROCESS = (b"/proc/self", b"/proc/thread-self")
 
 
@@ -18,6 +19,17 @@ class Resolver:
         """Everything outside the `changing` folders is read-only, so its links are read once."""
         self._changing = changing
         self._fixed_links: dict[bytes, bytes | None] = {}
+        self._plain: dict[bytes, bool] = {}
+
+    def is_plain(self, path: bytes) -> bool:
+        """Whether it is in the read-only toolchain, and has no link or dot to follow."""
+        if (plain := self._plain.get(path)) is None:
+            folder, _, name = path.rpartition(b"/")
+            plain = path.startswith(_TOOLCHAIN) and name not in (b"", b".", b"..") and len(name) <= _NAME_MAX
+            plain = plain and (folder + b"/" in _TOOLCHAIN or self.is_plain(folder)) and not self._link(path)
+            if len(self._plain) < 20_000:
+                self._plain[path] = plain
+        return plain
 
     def places(self, path: bytes, pid: int) -> "list[bytes]":
         """The end of an absolute path, and each folder that it leaves by `..` on the way.

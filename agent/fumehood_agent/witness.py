@@ -3,6 +3,7 @@
 This is evidence, never the barrier: a caller can change a path after we read it. Mounts are the barrier.
 """
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -10,6 +11,7 @@ import struct
 import time
 
 from fumehood_agent.channel import Channel
+from fumehood_agent.confine import libc
 from fumehood_agent.resolve import PATH_MAX, Resolver, Unresolvable
 from fumehood_agent.syscalls import COLUMN, CWD, SPECIAL, WITNESSED
 
@@ -22,6 +24,14 @@ _SA_RESTART = 0x10000000
 _BATCH_BYTES, _BATCH_MILLISECONDS = 16_384, 50
 
 _CALLS = {numbers[COLUMN]: (name, paths) for name, (numbers, paths) in WITNESSED.items()}
+_MEMFD_CREATE = SPECIAL["memfd_create"][COLUMN]
+# Where the one path is among the arguments, for the calls in which an absolute one means just what it says.
+_ONE_PATH = {
+    number: paths[0][1]
+    for number, (name, paths) in _CALLS.items()
+    if len(paths) == 1 and name not in ("bind", "connect", "openat2")
+}
+_USUAL_LENGTH = 512
 
 
 class Witness:
@@ -34,6 +44,8 @@ class Witness:
         self._batch: list[tuple[bytes, float]] = []
         self._batch_bytes = 0
         self._evaded = False
+        self._text = ctypes.create_string_buffer(_USUAL_LENGTH)
+        self._here, self._there = ((ctypes.c_size_t * 2)(a, _USUAL_LENGTH) for a in (ctypes.addressof(self._text), 0))
         try:
             os.close(os.open(b"/proc/%d/mem" % first_pid, os.O_RDONLY))
             self.sighted = True
@@ -50,7 +62,9 @@ class Witness:
         try:
             fcntl.ioctl(self.listener, _RECEIVE, notification)
             ticket, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            if number == SPECIAL["memfd_create"][COLUMN]:
+            if number in _ONE_PATH and self._is_familiar(pid, arguments[_ONE_PATH[number]]):
+                reply = (0, 0, _CONTINUE)
+            elif number == _MEMFD_CREATE:
                 reply = self._give_counted_file(ticket, arguments[1])
             else:
                 error = self._inspect(ticket, pid, number, arguments) if self.sighted else 0
@@ -69,6 +83,17 @@ class Witness:
         if self._batch:
             self._channel.report("paths", self._batch)
             self._batch, self._batch_bytes = [], 0
+
+    def _is_familiar(self, pid: int, address: int) -> bool:
+        """The quick way, for most of a compiler's calls: a short absolute path among the read-only files."""
+        self._there[0] = address
+        count = libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0)
+        path = self._text.value
+        if len(path) >= count or not self._resolver.is_plain(path):
+            return False
+        if path not in self._seen:
+            self._note([path])
+        return True
 
     def _inspect(self, ticket: int, pid: int, number: int, arguments: "list[int]") -> int:
         """Returns the error to fail the call with, or 0. What cannot be witnessed does not run."""

@@ -5,6 +5,7 @@ This runs only the check's own code. It is no part of fumehood, which has no suc
 
 import os
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from fumehood.kernels.plan import Plan, Request, accept
 from fumehood.kernels.probe import probe_evaluation
 from fumehood.results.kernels import Proof
 from fumehood.sandbox import probe
-from fumehood.sandbox.contract import RUNTIME
+from fumehood.sandbox.contract import RUNTIME, python_command
 from fumehood.sandbox.session import Ending
 from fumehood.sandbox.template import Templates
 from fumehood.sandbox.workspace import Workspace
@@ -32,7 +33,7 @@ from fumehood.sandbox.workspace import Workspace
 class Direct:
     """Stands in for a sandbox's session."""
 
-    is_warm, witnessed, evasion, capacity = False, False, None, 1 << 40
+    witnessed, evasion, capacity = False, None, 1 << 40
 
     def __init__(self, backend, spec, room, on_paths):
         self.spec, self.ending, self.counters = spec, None, {}
@@ -54,6 +55,8 @@ class Direct:
     stderr = property(lambda self: os.pread(self._streams[1].fileno(), 1 << 20, 0))
 
     def start(self, command, extra_fds=()):
+        if isinstance(command, list):
+            command = f"exec {shlex.join(python_command(self.spec.toolchain, *command))}"
         runtime = next(source for source, target in self.spec.mounts if target == RUNTIME)
         variables = {name: value.replace(RUNTIME, runtime) for name, value in self.spec.environment.items()}
         variables["PYTHONPATH"] = os.pathsep.join([f"{runtime}/lib", *sys.path[1:]])

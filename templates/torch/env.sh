@@ -4,3 +4,4 @@ export TORCH_EXTENSIONS_DIR=/tmp/torch-extensions TORCHINDUCTOR_CACHE_DIR=/tmp/i
 # A pool of compilers would outnumber the limit on processes, on cores that the case does not have.
 export TORCHINDUCTOR_COMPILE_THREADS=1 MAX_JOBS=2
 export TRITON_LIBCUDA_PATH=/opt/driver
+export CPATH=/opt/material

@@ -9,19 +9,12 @@ from fumehood.completion.exercise import Exercise, Test
 from fumehood.files.tree import Blobs, Tree
 from fumehood.sandbox.contract import CASES, Backend, Limits, Spec, Toolchain
 from fumehood.sandbox.endings import explain
-from fumehood.sandbox.session import Session
+from fumehood.sandbox.session import Command, Session
 from fumehood.sandbox.workspace import room_for
+from fumehood_agent import python_test
 
 _SECONDS = {"python": 3.0, "stdio": 10.0, "command": 120.0}
 _BUILD_SECONDS = 60.0
-# An exit status would not do: a reply could call exit(0). The word is gone from the disk before the reply runs.
-_PYTHON = """exec python3 -S -c '
-import posix as os
-word, write = open("word").read().encode(), os.write
-os.remove("word")
-exec(compile(open("program.py", "rb").read(), "program.py", "exec"), {"__name__": "program"})
-write(1, word)
-os._exit(0)'"""
 _PROGRAMS = {  # its file, its build and its command
     "python": ("main.py", "true", "python3 main.py"),
     "cpp": ("main.cpp", "c++ -std=gnu++17 -O2 -w -DONLINE_JUDGE main.cpp -o main", "./main"),
@@ -56,7 +49,7 @@ class Runner(NamedTuple):
             return None if word in session.stdout else "It exited before its tests had run."
 
         return self._in_sandbox(
-            {}, {"program.py": code + b"\n" + test.code.encode(), "word": word}, _PYTHON, seconds, check
+            {}, {"program.py": code + b"\n" + test.code.encode(), "word": word}, [python_test.__name__], seconds, check
         )
 
     def _run_program(self, exercise: Exercise, test: Test, code: bytes, seconds: float) -> Outcome:
@@ -84,9 +77,15 @@ class Runner(NamedTuple):
         return self._in_sandbox({}, files, command, _BUILD_SECONDS + seconds * len(test.cases), check)
 
     def _in_sandbox(
-        self, tree: Tree, files: dict[str, bytes], command: str, seconds: float, check: Callable[[Session], str | None]
+        self,
+        tree: Tree,
+        files: dict[str, bytes],
+        command: Command,
+        seconds: float,
+        check: Callable[[Session], str | None],
     ) -> Outcome:
-        spec = Spec(f"{CASES}/round", self.toolchain, self.limits._replace(timeout=seconds))
+        preload = (*command, *python_test.USUAL) if isinstance(command, list) else ()
+        spec = Spec(f"{CASES}/round", self.toolchain, self.limits._replace(timeout=seconds), preload)
         room = room_for(tree) + sum(len(data) + (64 << 10) for data in files.values())
         with Session(self.backend, spec, room, lambda _: None) as session:
             session.workspace.fill(tree, self.blobs)

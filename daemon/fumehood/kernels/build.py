@@ -84,9 +84,8 @@ def _audit_sources(context: Context, build: Build) -> None:
 def _build(context: Context, recipe: Recipe, build: Build) -> None:
     root, plan, sources = context.root, context.plan, build.tree
     audit = context.audit(_WORKSPACE, "build")
-    limits = plan.templates[recipe.snapshot].declaration.build_limits
     declared = {path for kernel in plan.snapshots[recipe.snapshot].kernels.values() for path in kernel.sources}
-    with context.sandbox(recipe.snapshot, _WORKSPACE, sources, limits, audit) as session:
+    with context.build_sandbox(recipe.snapshot, _WORKSPACE, sources, audit) as session:
         session.workspace.fill(sources, root.blobs, newer=declared)
         succeeded = session.run(recipe.command).succeeded
         made = audit.examine(session, sources)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from fumehood.devices.device import Device
 from fumehood.devices.pool import Pool
-from fumehood.engine.root import Root
+from fumehood.engine.root import Root, State
 from fumehood.files.tree import Tree
 from fumehood.kernels.audit import Audit
 from fumehood.kernels.forbidden import Forbidden
@@ -17,8 +17,9 @@ from fumehood.kernels.plan import CANDIDATE, Plan
 from fumehood.kernels.probe import TOOLCHAINS
 from fumehood.sandbox.backends import backend
 from fumehood.sandbox.contract import CASES, Limits, Spec
+from fumehood.sandbox.material import Material
 from fumehood.sandbox.probe import pool_of
-from fumehood.sandbox.session import Session
+from fumehood.sandbox.session import Session, Witnessed
 from fumehood.sandbox.workspace import room_for
 
 
@@ -43,6 +44,17 @@ class Context:
         """Started, with room for `tree`, and still empty."""
         spec = Spec(f"{CASES}/{name}", self.toolchains[snapshot], limits, preload, device)
         return Session(self._backend, spec, room_for(tree), audit.witness if audit else lambda _: None)
+
+    def build_sandbox(self, snapshot: str, name: str, tree: Tree, audit: Audit) -> Session:
+        template = self.plan.templates[snapshot]
+        material = Material(template, self.toolchains[snapshot], State(self.root.path.parents[1]).cache)
+
+        def witness(paths: Witnessed) -> None:
+            material.notice(paths)
+            audit.witness(paths)
+
+        spec = Spec(f"{CASES}/{name}", material.toolchain(self._backend), template.declaration.build_limits)
+        return Session(self._backend, spec, room_for(tree), witness)
 
     @cached_property
     def pool(self) -> Pool | None:

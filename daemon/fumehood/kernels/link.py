@@ -10,7 +10,7 @@ from typing import Any
 from fumehood.kernels.endings import failure_of
 from fumehood.results.kernels import Failure, Stage, Verdict
 from fumehood.sandbox.contract import python_command
-from fumehood.sandbox.session import Session
+from fumehood.sandbox.session import Command, Session
 from fumehood_agent.channel import receive_packet, send_packet
 from fumehood_agent.driver import protocol
 from fumehood_agent.driver.protocol import Task
@@ -47,10 +47,10 @@ class Link:
         self._socket.setblocking(False)
         cleanup.enter_context(self._socket)
         with far_end:
-            command: str | list[str] = [DRIVER, json.dumps(task)]
-            if wrapper or not session.is_warm:
+            command: Command = [DRIVER, json.dumps(task)]
+            if wrapper:
                 words = shlex.join(python_command(session.spec.toolchain, *command))
-                command = f"exec {wrapper.replace('{command}', words) or words}"
+                command = f"exec {wrapper.replace('{command}', words)}"
             session.start(command, (far_end.fileno(),))
 
     def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:

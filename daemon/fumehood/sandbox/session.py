@@ -4,6 +4,7 @@ import ast
 import os
 import resource
 import select
+import shlex
 import signal
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 from fumehood import cancellation
 from fumehood.errors import HarnessError
-from fumehood.sandbox.contract import Backend, Spec
+from fumehood.sandbox.contract import Backend, Spec, python_command
 from fumehood.sandbox.usage import Usage
 from fumehood.sandbox.workspace import Workspace
 from fumehood_agent.channel import encode_order, receive_packet, send_packet
@@ -27,6 +28,7 @@ _ORDERS = {
     name: encode_order(name) for name in ("resume", "stop", "yield", "sample", "places", "account", "memory", "finish")
 }
 
+Command = str | list[str]  # for the shell; or a module of the spec's `preload`, and the arguments of its `main`
 Witnessed = list[tuple[bytes, float]]
 
 
@@ -65,7 +67,6 @@ class Session:
         self._cleanup = ExitStack()
         self._process = backend.start(spec, self.capacity)
         self._cleanup.callback(self._process.stop)
-        self.is_warm = self._process.is_warm
         self._poll = select.poll()
         self._poll.register(self._process.channel, select.POLLIN)
 
@@ -82,10 +83,12 @@ class Session:
             self._workspace = Workspace(self._folders[0], self._process.owner)
         return self._workspace
 
-    def start(self, command: str | list[str], extra_fds: tuple[int, ...] = ()) -> None:
-        """`extra_fds` become descriptors 3, 4 and so on. A list, if it `is_warm`, is a module and its arguments."""
+    def start(self, command: Command, extra_fds: tuple[int, ...] = ()) -> None:
+        """`extra_fds` become descriptors 3, 4 and so on."""
         self.workspace  # noqa: B018
         limits = self.spec.limits
+        if isinstance(command, list) and not self._process.is_warm:
+            command = f"exec {shlex.join(python_command(self.spec.toolchain, *command))}"
         if isinstance(command, str) and len(command.encode()) > _MAX_COMMAND:
             command = f"echo 'The command is longer than {_MAX_COMMAND:,} bytes once it is expanded.' >&2; exit 126"
         self._usage = Usage(self._folders[3], self._folders[:3], limits)
@@ -105,7 +108,7 @@ class Session:
         self._next_watch = time.monotonic() + _WATCH_INTERVAL
         (self.witnessed,), _ = self._await("run")
 
-    def run(self, command: str) -> Ending:
+    def run(self, command: Command) -> Ending:
         self.start(command)
         self.wait(time.monotonic() + self.spec.limits.timeout)
         return self.finish()

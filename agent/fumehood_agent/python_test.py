@@ -1,0 +1,28 @@
+"""Runs program.py, and says the secret word if it reaches its end.
+
+An exit status would not do: a reply could call exit(0). The word is gone from the disk before the reply runs.
+"""
+
+import os
+import sys
+import traceback
+
+# What such programs mostly import, for a warm parent to have ready.
+USUAL = ("collections", "copy", "hashlib", "heapq", "itertools", "math", "random", "re", "string", "typing")
+
+
+def main() -> None:
+    write, leave = os.write, os._exit
+    with open("word", "rb") as secret, open("program.py", "rb") as program:
+        word, source = secret.read(), program.read()
+    os.remove("word")
+    try:
+        exec(compile(source, "program.py", "exec"), {"__name__": "program"})
+    except SystemExit as exit:
+        leave(exit.code if isinstance(exit.code, int) else int(exit.code is not None))
+    except BaseException:
+        kind, error, frames = sys.exc_info()
+        traceback.print_exception(kind, error, frames and frames.tb_next)
+        leave(1)
+    write(1, word)
+    leave(0)

@@ -1,0 +1,68 @@
+"""Read-only material that a template makes for its builds, such as a precompiled header, with no submitted code."""
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from fumehood.files.atomic import opened, sync_everything
+from fumehood.files.tree import digest_of
+from fumehood.sandbox.contract import CASES, Backend, Mount, Spec, Toolchain
+from fumehood.sandbox.session import Session, Witnessed
+from fumehood.sandbox.template import FrozenTemplate
+
+MATERIAL = "/opt/material"
+
+
+class Material:
+    """It takes long, so it is made only once some build has read the file that it stands in for."""
+
+    def __init__(self, template: FrozenTemplate, toolchain: Toolchain, cache: Path) -> None:
+        self._declared = template.declaration.build.material
+        self._limits = template.declaration.build_limits
+        self._toolchain = toolchain
+        self._prefix = f"material-{digest_of([template.name, toolchain.image])[:12]}"
+        # A compiler does not notice that the headers behind a precompiled one have changed.
+        sources = [mount.source for mount in toolchain.mounts] + ["/usr/bin"] if self._declared else []
+        versions = [os.stat(source).st_mtime_ns for source in sources if os.path.isdir(source)]
+        self._folder = cache / f"{self._prefix}-{digest_of([template.digest, versions])[:12]}"
+        self._wanted = cache / f"{self._prefix}.wanted"
+
+    def notice(self, paths: Witnessed) -> None:
+        if self._declared and any(path.endswith(os.fsencode(self._declared.replaces)) for path, _ in paths):
+            self._wanted.touch()
+
+    def toolchain(self, backend: Backend) -> Toolchain:
+        """With the material, if there is any. While another process makes it, a build goes without."""
+        if self._declared and self._wanted.exists() and not self._folder.exists():
+            with opened(self._wanted) as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not self._folder.exists():
+                    self._make(backend, self._declared.run)
+        if not self._declared or not self._folder.exists():
+            return self._toolchain
+        return self._toolchain.model_copy(
+            update={"mounts": [*self._toolchain.mounts, Mount(str(self._folder), MATERIAL)]}
+        )
+
+    def _make(self, backend: Backend, command: str) -> None:
+        """If that fails the folder stays empty, and builds are only slower."""
+        spec = Spec(f"{CASES}/_material", self._toolchain, self._limits)
+        with tempfile.TemporaryDirectory(dir=self._folder.parent, prefix=".partial-") as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            with Session(backend, spec, 0, lambda _: None) as session:
+                for path, status in session.workspace.walk() if session.run(command).succeeded else ():
+                    if stat.S_ISDIR(status.st_mode):
+                        (draft / path).mkdir()
+                    elif stat.S_ISREG(status.st_mode):
+                        with session.workspace.open(path) as source, open(draft / path, "wb") as copy:
+                            shutil.copyfileobj(source, copy)
+            for made in (draft, *draft.rglob("*")):
+                made.chmod(0o755)
+            sync_everything(draft)
+            for outdated in self._folder.parent.glob(f"{self._prefix}-*"):
+                shutil.rmtree(outdated)
+            draft.rename(self._folder)
