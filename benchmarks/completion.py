@@ -1,7 +1,7 @@
 """Completion rounds a second with an instant model: cutting and judging on one core, and the whole command."""
 
 import argparse
-import asyncio
+import json
 import random
 import re
 import subprocess
@@ -9,17 +9,29 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from aiohttp import web
-
-from common import write
+from common import FUMEHOOD, model_server, row, timed, write
 from fumehood.completion.cuts import Cutter
 from fumehood.completion.judge import judge
 from fumehood.completion.tree import Source, python_error
 
 PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); \
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"
+
+BARE = """
+import asyncio, json, sys, aiohttp
+async def send(session, lines):
+    for line in lines:
+        async with session.post(sys.argv[1] + "/completions", json=json.loads(line)) as response:
+            await response.json()
+async def main():
+    async with aiohttp.ClientSession() as session:
+        with open(sys.argv[2]) as lines:
+            await asyncio.gather(*(send(session, lines) for _ in range(8)))
+asyncio.run(main())
+"""
 
 
 def python_files() -> list[bytes]:
@@ -51,41 +63,22 @@ def on_one_core(files: list[bytes], rounds_a_file: int) -> None:
         print(f"cut and judged on one core, {name} ({valid / count:.0%} valid): {rate:.0f} rounds a second")
 
 
-async def whole_command(files: list[bytes], counts: list[int]) -> None:
-    async def instant(request: web.Request) -> web.Response:
-        body = await request.json()
-        usage = {"prompt_tokens": len(body["prompt"] + body["suffix"]), "completion_tokens": 1}
-        return web.json_response({"choices": [{"text": "x", "finish_reason": "stop"}], "usage": usage})
-
-    app = web.Application()
-    app.router.add_post("/v1/completions", instant)
-    await (runner := web.AppRunner(app)).setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    with tempfile.TemporaryDirectory() as folder:
+def whole_command(files: list[bytes], counts: list[int]) -> None:
+    bodies: list[dict] = []
+    with tempfile.TemporaryDirectory() as folder, model_server(lambda body: bodies.append(body) or "x") as url:
         # Copies that differ in a comment, so that there are enough distinct cuts.
-        texts = {
-            f"f{i}_{copy}.py": f"{data.decode()}\n# {copy}\n" for i, data in enumerate(files) for copy in range(10)
-        }
-        project = write(Path(folder, "project"), texts)
+        texts = {f"f{i}_{n}.py": f"{data.decode()}\n# {n}\n" for i, data in enumerate(files) for n in range(10)}
+        project, sent = write(Path(folder, "project"), texts), Path(folder, "sent.jsonl")
         for count in counts:
-            command = [
-                sys.executable,
-                "-m",
-                "fumehood",
-                "complete",
-                project,
-                "--state",
-                Path(folder, "state"),
-                "--json",
-            ]
-            command += ["--url", f"http://127.0.0.1:{runner.addresses[0][1]}/v1", "--rounds", str(count)]
+            command = [*FUMEHOOD, "complete", project, "--state", Path(folder, "state"), "--json", "--url", url]
+            command = [sys.executable, "-c", PEAK, *command, "--rounds", str(count)]
+            bodies.clear()
             began = time.perf_counter()
-            done = await asyncio.to_thread(
-                subprocess.run, [sys.executable, "-c", PEAK, *command], capture_output=True, check=True
-            )
-            rate = count / (time.perf_counter() - began)
-            print(f"fumehood complete, {count:7,} rounds: {rate:6.0f} a second, largest process {int(done.stdout)} MB")
-    await runner.cleanup()
+            peak = int(subprocess.run(command, capture_output=True, check=True).stdout)
+            ours = count / (time.perf_counter() - began)
+            sent.write_text("\n".join(map(json.dumps, bodies[-count:])))
+            bare = count / timed(partial(subprocess.run, [sys.executable, "-c", BARE, url, sent], check=True))
+            row(f"{count:,} rounds through HTTP, in {peak} MB", ours, "a bare client", bare, "a second", least=0.7)
 
 
 def main() -> None:
@@ -94,7 +87,7 @@ def main() -> None:
     counts, files = parser.parse_args().rounds, python_files()
     print(f"{len(files)} Python files of 7 to 9 KB")
     on_one_core(files, 20)
-    asyncio.run(whole_command(files, counts))
+    whole_command(files, counts)
 
 
 if __name__ == "__main__":
