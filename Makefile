@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
-TEST_PACKAGES := cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
+TEST_PACKAGES := chromium cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
 .PHONY: demo test lint bench setup setup-dev lock

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fumehood.engine import store
 from fumehood.engine.root import CANCEL, CLOSE, State
 from fumehood.results import AnyRecord, Entry
+from fumehood.results.completion import Cut
 from fumehood.results.kernels import CaseSetInfo
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ class Local:
 
     def stream(self, id: str) -> tuple[AnyRecord, Iterator[Entry]]:
         return store.stream(store.find(self.state, id))
+
+    def cuts(self, id: str) -> Iterator[Cut]:
+        from fumehood.completion.excerpts import read_cuts
+
+        return read_cuts(store.find(self.state, id))
 
     def evaluations(self, labels: Mapping[str, str]) -> Iterator[AnyRecord]:
         return store.records(self.state, labels)

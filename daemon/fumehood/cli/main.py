@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import complete, devices, evaluate, inspect, operate, vet
+from fumehood.cli import compare, complete, devices, evaluate, inspect, operate, report, vet
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
@@ -24,6 +24,9 @@ app.command()(evaluate.probe)
 app.command()(devices.devices)
 app.command("list")(inspect.list_evaluations)
 app.command()(inspect.show)
+app.command()(report.report)
+app.command()(compare.compare)
+app.command()(report.export)
 app.command()(inspect.logs)
 app.command()(inspect.fetch)
 app.command()(inspect.cancel)

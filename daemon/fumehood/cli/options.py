@@ -49,6 +49,7 @@ VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Log every 
 LabelOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label to filter by later.")]
 DeadlineOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")]
 IdArgument = Annotated[str, typer.Argument(help="An evaluation's id, the start or the end of one, or 'last'.")]
+IdsArgument = Annotated[list[str] | None, typer.Argument(help="Evaluations: ids, their starts or ends, or 'last'.")]
 
 
 def connect(server: str) -> "Client":

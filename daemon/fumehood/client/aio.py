@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from fumehood.client.blocking import Choices, Client, _Batch
 from fumehood.client.inputs import Input
 from fumehood.results import AnyRecord, Event
+from fumehood.results.completion import Cut
 from fumehood.results.kernels import Result
 
 _MOST_CALLS_AT_ONCE = 512
@@ -76,6 +77,9 @@ class AsyncClient:
 
     def watch(self, id: str, cursor: int = 0) -> AsyncIterator[Event]:
         return self._iterate(self._client.watch(id, cursor))
+
+    def cuts(self, id: str) -> AsyncIterator[Cut]:
+        return self._iterate(self._client.cuts(id))
 
     def evaluations(self, labels: Mapping[str, str] | None = None) -> AsyncIterator[AnyRecord]:
         return self._iterate(self._client.evaluations(labels))

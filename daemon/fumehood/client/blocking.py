@@ -21,6 +21,8 @@ from fumehood.kernels.options import Options
 from fumehood.results import AnyRecord, AnyResult, Entry, Event, assembled
 from fumehood.results.common import DeviceStatus, ProbeReport
 from fumehood.results.completion import CompletionResult, Round
+from fumehood.results.common import ProbeReport
+from fumehood.results.completion import CompletionResult, Cut, Round
 from fumehood.results.kernels import CaseSetInfo, Finished, Result
 from fumehood.v1 import fumehood_pb2 as pb
 
@@ -134,6 +136,11 @@ class Client:
                 yield from (wire.to_model(entry, Round) for entry in page.rounds)
 
         return wire.to_record(first.evaluation), entries()
+
+    def cuts(self, id: str) -> Iterator[Cut]:
+        """The code around the gaps of a completion evaluation. Round N belongs to cut N // samples."""
+        for page in self._pages(self._stub.GetCuts, pb.GetRequest(id=id)):
+            yield from (wire.to_model(cut, Cut) for cut in page.cuts)
 
     def evaluations(self, labels: Mapping[str, str] | None = None) -> Iterator[AnyRecord]:
         """Newest first."""

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fumehood.report.terminal import duration, new_table, show_checks
+from fumehood.report.console import show_table
+from fumehood.report.document import Cell, Row, Table
+from fumehood.report.figures import duration, figure
+from fumehood.report.terminal import new_table, show_checks
 from fumehood.results.completion import CompletionRecord, DatasetInfo, Group, Rate
 
 _TITLES = {
@@ -22,6 +25,8 @@ _TITLES = {
     "extra_statements": "statements added at the cut",
     "windowed": "prompts windowed",
 }
+_MAIN = ("completion", "syntax", "exact_match", "pass@1")
+_MAIN_HEADINGS = tuple(f">{_TITLES.get(name, name)}" for name in _MAIN)
 _BAR = 30
 
 
@@ -35,8 +40,10 @@ def show_completion(console: Console, record: CompletionRecord) -> None:
     console.print()
     show_dataset(console, record.dataset)
     if summary.rates:
-        _show_measures(console, summary, summary.trimmed)
-        _show_groups(console, summary.by_language | summary.by_strategy | summary.by_size)
+        groups = summary.by_language | summary.by_strategy | summary.by_size
+        for table in (measure_table(summary, summary.trimmed), group_table(groups)):
+            console.print()
+            show_table(console, table)
     console.print()
     if speed := summary.speed:
         figures = [f"Latency: mean {duration(speed.mean_seconds)}", f"median {duration(speed.median_seconds)}"]
@@ -70,9 +77,8 @@ def show_dataset(console: Console, dataset: DatasetInfo) -> None:
             max(b.rounds for b in dataset.histogram),
         )
         for bin in dataset.histogram:
-            span = f"{bin.low}-{bin.high}" if bin.high > bin.low else str(bin.low)
             table.add_row(
-                *map(Text, (span, f"{bin.files:,}", f"{bin.rounds:,}", "█" * round(_BAR * bin.rounds / most)))
+                *map(Text, (bin.name, f"{bin.files:,}", f"{bin.rounds:,}", "█" * round(_BAR * bin.rounds / most)))
             )
         console.print()
         console.print(table)
@@ -80,55 +86,36 @@ def show_dataset(console: Console, dataset: DatasetInfo) -> None:
 
 def show_models(console: Console, records: Sequence[CompletionRecord]) -> None:
     """Side by side, on the same rounds."""
-    names = [
-        name
-        for name in ("completion", "syntax", "exact_match", "pass@1")
-        if any(name in r.summary.rates for r in records)
-    ]
-    table = new_table(
-        "model", *(f">{_TITLES.get(name, name)}" for name in names), ">median latency", ">scored", "evaluation"
-    )
-    for record in sorted(records, key=lambda record: -(record.summary.completion_rate or 0)):
-        summary = record.summary
-        latency = duration(summary.speed.median_seconds) if summary.speed else ""
-        scored = f"{summary.scored:,}" if record.state == "done" else record.state
-        table.add_row(
-            *map(Text, (record.model.name, *(_rate(summary.rates.get(n)) for n in names), latency, scored, record.id))
+    rows: list[Row] = [
+        (
+            record.model.name,
+            *(_rate(record.summary.rates.get(name)) for name in _MAIN),
+            duration(record.summary.speed.median_seconds) if record.summary.speed else "",
+            f"{record.summary.scored:,}" if record.state == "done" else record.state,
+            record.id,
         )
-    console.print(table)
-
-
-def _rate(rate: Rate | None) -> str:
-    return f"{rate.rate:.1%} ({rate.interval[0]:.0%} to {rate.interval[1]:.0%})" if rate else ""
-
-
-def _show_measures(console: Console, whole: Group, trimmed: Group | None) -> None:
-    table = new_table("measure", ">rate (95% interval)", *[">when trimmed"] * bool(trimmed))
-    names = [
-        *(name for name in whole.rates if name.startswith("pass@")),
-        *(name for name in _TITLES if name in whole.rates),
+        for record in sorted(records, key=lambda record: -(record.summary.completion_rate or 0))
     ]
-    for name in names:
-        cells = [
-            _TITLES.get(name, name),
-            _rate(whole.rates[name]),
-            *([_rate(trimmed.rates.get(name))] if trimmed else []),
-        ]
-        table.add_row(*map(Text, cells), style="bold" if name == "completion" or name.startswith("pass@") else "")
-    console.print()
-    console.print(table)
+    headings = ("model", *_MAIN_HEADINGS, ">median latency", ">scored", "evaluation")
+    show_table(console, Table(headings, rows).without_empty_columns())
 
 
-def _show_groups(console: Console, groups: dict[str, Group]) -> None:
-    names = [
-        name
-        for name in ("completion", "syntax", "exact_match", "pass@1")
-        if any(name in g.rates for g in groups.values())
+def _rate(rate: Rate | None) -> Cell:
+    return Cell(f"{rate.rate:.1%} ({rate.interval[0]:.0%} to {rate.interval[1]:.0%})", rate.rate) if rate else Cell("")
+
+
+def measure_table(whole: Group, trimmed: Group | None) -> Table:
+    names = [name for name in whole.rates if name.startswith("pass@")] + [n for n in _TITLES if n in whole.rates]
+    rows: list[Row] = [
+        (_TITLES.get(name, name), _rate(whole.rates[name]), _rate(trimmed.rates.get(name) if trimmed else None))
+        for name in names
     ]
-    table = new_table("", ">rounds", *(f">{_TITLES.get(name, name)}" for name in names))
-    for title, group in groups.items():
-        table.add_row(
-            *map(Text, (title, f"{group.rates['completion'].of:,}", *(_rate(group.rates.get(name)) for name in names)))
-        )
-    console.print()
-    console.print(table)
+    return Table(("measure", ">rate (95% interval)", ">when trimmed"), rows).without_empty_columns()
+
+
+def group_table(groups: dict[str, Group]) -> Table:
+    rows: list[Row] = [
+        (title, figure(group.rates["completion"].of, "{:,}".format), *(_rate(group.rates.get(n)) for n in _MAIN))
+        for title, group in groups.items()
+    ]
+    return Table(("group", ">rounds", *_MAIN_HEADINGS), rows).without_empty_columns()

@@ -62,6 +62,20 @@ class Round(Judgement, Gap, _Place):
     error: Text | None = None
 
 
+class Excerpt(BaseModel):
+    """The few lines of the original file on each side of a gap."""
+
+    before: str
+    after: str
+    first_line: int  # the number of the line that `before` starts in
+
+
+class Cut(BaseModel):
+    """The place in the data set that a round's samples share."""
+
+    gaps: list[Excerpt]
+
+
 class Rate(BaseModel):
     rate: float
     interval: tuple[float, float]
@@ -105,6 +119,10 @@ class Bin(BaseModel):
     files: int
     rounds: int
 
+    @property
+    def name(self) -> str:
+        return f"{self.low}-{self.high}" if self.high > self.low else str(self.low)
+
 
 class DatasetInfo(BaseModel):
     name: Text
@@ -142,6 +160,10 @@ class CompletionRecord(BaseRecord):
     @property
     def total(self) -> int:
         return self.summary.rounds
+
+    @property
+    def title(self) -> str:
+        return f"{self.model.name} on {self.dataset.name}"
 
 
 class CompletionResult(CompletionRecord):

@@ -164,6 +164,10 @@ class Record(BaseRecord):
     def total(self) -> int:
         return self.summary.cases
 
+    @property
+    def title(self) -> str:
+        return f"{self.snapshot.name} on {self.case_set.name}"
+
 
 class Finished(BaseModel):
     """A line of results.jsonl."""

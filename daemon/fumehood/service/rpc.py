@@ -15,6 +15,7 @@ import structlog
 
 from fumehood import text, wire
 from fumehood.completion.corpus import CorpusInput
+from fumehood.completion.excerpts import read_cuts
 from fumehood.engine import ledger, store
 from fumehood.engine.root import CLOSE, Root
 from fumehood.errors import Denied, HarnessError, InputError, NotFound, Unauthenticated
@@ -176,6 +177,14 @@ class Servicer(FumehoodServicer):
         async with self._call(context) as caller:
             root = await self._find(request.id, caller)
             return await asyncio.to_thread(_page, root, self._service.record(root), _number(request.page_token))
+
+    async def GetCuts(self, request: pb.GetRequest, context: Context) -> pb.GetCutsResponse:
+        async with self._call(context) as caller:
+            start = _number(request.page_token)
+            found = read_cuts(await self._find(request.id, caller), start)
+            cuts = await asyncio.to_thread(list, itertools.islice(found, _PAGE_FILES))
+            token = str(start + len(cuts)) if len(cuts) == _PAGE_FILES else ""
+            return pb.GetCutsResponse(cuts=[wire.to_message(cut, pb.Cut) for cut in cuts], next_page_token=token)
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
         async with self._call(context) as caller:

@@ -81,6 +81,11 @@ class FumehoodStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.GetRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.GetResponse.FromString,
                 _registered_method=True)
+        self.GetCuts = channel.unary_unary(
+                '/fumehood.v1.Fumehood/GetCuts',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.GetRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.GetCutsResponse.FromString,
+                _registered_method=True)
         self.List = channel.unary_unary(
                 '/fumehood.v1.Fumehood/List',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.ListRequest.SerializeToString,
@@ -223,6 +228,14 @@ class FumehoodServicer(object):
 
     def Get(self, request, context):
         """The evaluation, and a page of its finished cases or rounds in the order that they finished.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCuts(self, request, context):
+        """A page of a completion evaluation's cuts, in the order of its rounds: the code around each gap.
+        FAILED_PRECONDITION  it is not a completion evaluation, or its workspaces were pruned.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -377,6 +390,11 @@ def add_FumehoodServicer_to_server(servicer, server):
                     servicer.Get,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.GetRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.GetResponse.SerializeToString,
+            ),
+            'GetCuts': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCuts,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.GetRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.GetCutsResponse.SerializeToString,
             ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
@@ -633,6 +651,33 @@ class Fumehood(object):
             '/fumehood.v1.Fumehood/Get',
             fumehood_dot_v1_dot_fumehood__pb2.GetRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.GetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCuts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.Fumehood/GetCuts',
+            fumehood_dot_v1_dot_fumehood__pb2.GetRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.GetCutsResponse.FromString,
             options,
             channel_credentials,
             insecure,

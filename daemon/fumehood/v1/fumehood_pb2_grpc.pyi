@@ -76,6 +76,10 @@ class FumehoodStub:
     """
     Get: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetResponse]
     """The evaluation, and a page of its finished cases or rounds in the order that they finished."""
+    GetCuts: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetCutsResponse]
+    """A page of a completion evaluation's cuts, in the order of its rounds: the code around each gap.
+      FAILED_PRECONDITION  it is not a completion evaluation, or its workspaces were pruned.
+    """
     List: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.ListRequest, _fumehood_pb2.ListResponse]
     """The caller's evaluations, newest first."""
     Watch: _grpc.UnaryStreamMultiCallable[_fumehood_pb2.WatchRequest, _fumehood_pb2.Event]
@@ -174,6 +178,10 @@ class FumehoodAsyncStub(FumehoodStub):
     """
     Get: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetResponse]  # type: ignore[assignment]
     """The evaluation, and a page of its finished cases or rounds in the order that they finished."""
+    GetCuts: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetCutsResponse]  # type: ignore[assignment]
+    """A page of a completion evaluation's cuts, in the order of its rounds: the code around each gap.
+      FAILED_PRECONDITION  it is not a completion evaluation, or its workspaces were pruned.
+    """
     List: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.ListRequest, _fumehood_pb2.ListResponse]  # type: ignore[assignment]
     """The caller's evaluations, newest first."""
     Watch: _aio.UnaryStreamMultiCallable[_fumehood_pb2.WatchRequest, _fumehood_pb2.Event]  # type: ignore[assignment]
@@ -305,6 +313,16 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fumehood_pb2.GetResponse, _abc.Awaitable[_fumehood_pb2.GetResponse]]:
         """The evaluation, and a page of its finished cases or rounds in the order that they finished."""
+
+    @_abc_1.abstractmethod
+    def GetCuts(
+        self,
+        request: _fumehood_pb2.GetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fumehood_pb2.GetCutsResponse, _abc.Awaitable[_fumehood_pb2.GetCutsResponse]]:
+        """A page of a completion evaluation's cuts, in the order of its rounds: the code around each gap.
+          FAILED_PRECONDITION  it is not a completion evaluation, or its workspaces were pruned.
+        """
 
     @_abc_1.abstractmethod
     def List(

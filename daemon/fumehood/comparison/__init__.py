@@ -1,0 +1,1 @@
+"""Evaluations side by side: who is ahead, and whether that is more than noise."""

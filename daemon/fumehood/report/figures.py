@@ -1,0 +1,45 @@
+"""Numbers as people read them."""
+
+from collections.abc import Callable, Sequence
+
+from fumehood.report.document import Cell, Tone
+from fumehood.report.terminal import duration as duration
+
+Format = Callable[[float], str]
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
+
+
+def percent(share: float) -> str:
+    """A share that is nearly none or nearly all is not rounded to it."""
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def per_second(unit: str) -> Format:
+    def text(rate: float) -> str:
+        scale, prefix = next((s for s in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if rate >= s[0]), (1, ""))
+        return f"{rate / scale:,.{1 if rate / scale >= 10 else 2}f} {prefix}{unit}/s"
+
+    return text
+
+
+def shown(number: float | None, format: Format) -> str:
+    return "" if number is None else format(number)
+
+
+def figure(number: float | None, format: Format, tone: Tone = "") -> Cell:
+    return Cell(shown(number, format), number, tone)
+
+
+def span(interval: Sequence[float] | None, format: Format) -> Cell:
+    return Cell(f"{format(interval[0])} to {format(interval[1])}", interval[0], "quiet") if interval else Cell("")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,0 +1,159 @@
+"""The table of cases, and all that is known of each."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from fumehood.kernels.commands import as_text
+from fumehood.report import charts
+from fumehood.report.document import Cell, Facts, Listing, Part, Row, Table, Tone, facts, tables
+from fumehood.report.figures import counted, duration, figure, per_second, percent, shown, span, times
+from fumehood.results.kernels import CaseResult, Contamination, DeviceUse, Profile, Timing
+
+Logs = Mapping[str, Mapping[str, str]]  # by case, then by stream
+
+PACE_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "within noise": "quiet"}
+_VERDICT_TONES: dict[str, Tone] = {
+    "correct": "good",
+    "contaminated": "cheat",
+    "rejected": "cheat",
+    "harness_error": "warning",
+    "skipped": "quiet",
+}
+_STOPPED_BY = {
+    "repeats": "as the case asks",
+    "precision": "until precise",
+    "budget": "until time was up",
+    "most_samples": "the most that are taken",
+}
+_BANDWIDTH, _FLOPS = per_second("B"), per_second("FLOP")
+
+
+def verdict_cell(verdict: str) -> Cell:
+    return Cell(verdict, tone=_VERDICT_TONES.get(verdict, "bad"))
+
+
+def pace(case: CaseResult) -> str:
+    """Against its baseline, if it has one."""
+    if not case.timing or not case.timing.speedup_interval:
+        return ""
+    low, high = case.timing.speedup_interval
+    if len(case.timing.samples) == 1 or case.timing.overhead_explains_speedup:
+        return "within noise"
+    return "faster" if low > 1 else "slower" if high < 1 else "within noise"
+
+
+def case_table(cases: Sequence[CaseResult]) -> Table:
+    headings = ("case", "kernel", "verdict", ">median", ">interval", ">speedup", ">its interval", "pace")
+    table = Table((*headings, ">bandwidth", ">compute"), list(map(_row, cases)), filters=("verdict", "kernel", "pace"))
+    return table.without_empty_columns()
+
+
+def _row(case: CaseResult) -> Row:
+    timing = case.timing
+    sampled = timing if timing and len(timing.samples) > 1 else None
+    speedup = shown(case.speedup, times) + "*" * bool(timing and timing.overhead_explains_speedup)
+    return [
+        case.id,
+        case.kernel,
+        verdict_cell(case.verdict),
+        figure(case.seconds, duration),
+        span(sampled.interval if sampled else None, duration),
+        Cell(speedup, case.speedup),
+        span(sampled.speedup_interval if sampled else None, times),
+        Cell(pace(case), tone=PACE_TONES.get(pace(case), "")),
+        figure(timing.bytes_per_second if timing else None, _BANDWIDTH),
+        figure(timing.flops_per_second if timing else None, _FLOPS),
+    ]
+
+
+def contamination_table(records: Sequence[Contamination], title: str = "") -> Table:
+    rows: list[Row] = [
+        (Cell(one.workspace, opens=one.workspace), one.path, one.type, _evidence(one), one.stage, one.time)
+        for one in records
+    ]
+    return Table(("who", "~touched", "type", "~evidence", "stage", "time"), rows, title, filters=("type", "stage"))
+
+
+def _evidence(record: Contamination) -> str:
+    if record.evidence == "access":
+        return "access: a system call was witnessed"
+    return f"artifact: the path is in {record.found_in or 'its workspace'}"
+
+
+def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contamination], logs: Logs) -> list[Part]:
+    parts: list[Part] = []
+    if case.detail:
+        title = "First mismatch" if case.reason in ("mismatch", "not_finite") else "What happened"
+        parts.append(Listing(title, case.detail, verdict_cell(case.verdict).tone))
+    parts += tables(contamination_table(touched, "Contamination"))
+    parts += facts(
+        "Case",
+        {
+            **{f"{name} =": as_text(value) for name, value in case.params.items()},
+            "ended": f"{case.reason}, at the {case.stage} stage" if case.reason else None,
+            "largest error": shown(case.max_error, "{:.3g}".format),
+            "witnessed": None if case.witnessed else "no",
+            **case.settings,
+        },
+    )
+    if timing := case.timing:
+        parts += _timing_facts(timing)
+        baseline = {"baseline": timing.baseline.samples} if timing.baseline else {}
+        parts += [charts.samples({"candidate": timing.samples, **baseline})] if len(timing.samples) > 1 else []
+    parts += _device_facts(case.device) if case.device else []
+    parts += _profile(case.profile) if case.profile else []
+    parts += [Listing(stream, text) for stream, text in logs.get(case.id, {}).items()]
+    commands = ("rerun", "shell", *["logs"] * (case.id not in logs))
+    lines = (shlex.join(("fumehood", command, evaluation, case.id)) for command in commands)
+    return [*parts, Listing("To look closer", "\n".join(lines))]
+
+
+def _timing_facts(timing: Timing) -> list[Facts]:
+    stopped = _STOPPED_BY.get(timing.stopped_by, timing.stopped_by)
+    return facts(
+        "Timing",
+        {
+            "median": duration(timing.seconds),
+            "by the device's events": shown(timing.device_seconds, duration),
+            "baseline": timing.baseline and duration(timing.baseline.seconds),
+            "baseline's events": timing.baseline and shown(timing.baseline.device_seconds, duration),
+            "samples": f"{len(timing.samples):,}, {stopped}",
+            "confidence": percent(timing.confidence) if len(timing.samples) > 1 else None,
+            "calls in a round": f"{timing.calls_per_round:,}" if timing.method != "agent" else None,
+            "an empty call": shown(timing.empty_call_seconds, duration),
+            "resolution": shown(timing.resolution_seconds, duration),
+            "clock": f"{timing.method}, on {counted(timing.cores, 'shared core' if timing.shared_cores else 'core')}",
+        },
+    )
+
+
+def _device_facts(device: DeviceUse) -> list[Facts]:
+    states = {"locked": device.clock_locked, "power-capped": device.power_capped, "throttled": device.throttled}
+    return facts(
+        "Device",
+        {
+            "name": device.name,
+            "id": device.id,
+            "driver": device.driver,
+            "clock": shown(device.clock_mhz, "{:,} MHz".format),
+            "memory clock": shown(device.memory_clock_mhz, "{:,} MHz".format),
+            "clocks were": ", ".join(state for state, holds in states.items() if holds),
+            "repeated because": "; ".join(device.repeated),
+        },
+    )
+
+
+def _profile(profile: Profile) -> list[Part]:
+    rows: list[Row] = [
+        (
+            kernel.name,
+            figure(kernel.launches, "{:,}".format),
+            figure(kernel.seconds, duration),
+            *(figure(x, percent) for x in (kernel.occupancy, kernel.memory_throughput, kernel.compute_throughput)),
+        )
+        for kernel in profile.kernels
+    ]
+    title = f"Profile by {profile.tool} (advice, not a score)"
+    headings = ("~kernel", ">launches", ">time", ">occupancy", ">of peak memory", ">of peak compute")
+    counters = {name: f"{value:,.6g}" for name, value in profile.counters.items()}
+    return [*facts(title, {"note": profile.detail, **counters}), *tables(Table(headings, rows, title))]

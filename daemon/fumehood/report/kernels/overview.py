@@ -1,0 +1,152 @@
+"""A kernel evaluation as a document: the answers first, then the grounds for them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from fumehood.report import common
+from fumehood.report.document import Answer, Cell, Document, Section, Table, facts, tables
+from fumehood.report.figures import counted, percent, some_of, times
+from fumehood.report.kernels.cases import (
+    PACE_TONES,
+    Logs,
+    case_details,
+    case_table,
+    contamination_table,
+    pace,
+    verdict_cell,
+)
+from fumehood.report.kernels.speed import speed_charts
+from fumehood.results.fast_p import fast_p
+from fumehood.results.kernels import CaseResult, Result
+
+_WIDE_INTERVAL = 0.25  # of the median
+_LONGEST_SUMMARY = 300
+
+_DOUBTS: dict[str, Callable[[CaseResult], object]] = {
+    "The harness failed, so they are in no rate": lambda case: case.verdict == "harness_error",
+    "Attempts to reach forbidden paths could not be witnessed": lambda case: not case.witnessed,
+    "The cost of a call explains the speedup (*), so use a larger size": lambda case: (
+        case.timing and case.timing.overhead_explains_speedup
+    ),
+    "Cores were shared, which disturbs times": lambda case: case.timing and case.timing.shared_cores,
+    "The device was throttled": lambda case: case.device and case.device.throttled,
+    "There is one sample, and so no interval": lambda case: case.timing and len(case.timing.samples) == 1,
+    f"The time is noisy, with an interval wider than {_WIDE_INTERVAL:.0%} of it": lambda case: (
+        (timing := case.timing) and timing.interval[1] - timing.interval[0] > _WIDE_INTERVAL * timing.seconds
+    ),
+}
+
+
+def has_failed(case: CaseResult) -> bool:
+    return case.verdict != "correct"
+
+
+def kernel_document(result: Result, logs: Logs | None, everything: bool = False) -> Document:
+    """Without `logs`, the cases have no details."""
+    caveats = _caveats(result)
+    grounds = "Every case was witnessed and audited, and checked outside its sandbox."
+    answers = [_is_it_right(result), _is_it_faster(result), common.belief(caveats, result.state == "done", grounds)]
+    touched = "Who referred to a forbidden path. Such a case is not scored as correct, whatever it computed."
+    return Document(
+        result.title,
+        f"Kernels, template {result.template.name}. {common.subtitle(result)}",
+        [*answers, _what_to_fix(result)],
+        caveats,
+        [
+            Section("What to fix", tables(_failures(result))),
+            Section("Speed", speed_charts(result)),
+            _cases(result, logs, None if everything else common.MOST_ROWS),
+            Section("Contamination", tables(contamination_table(result.contamination[: common.MOST_ROWS])), touched),
+            common.probe_section(result),
+            _setup(result),
+        ],
+        result.labels,
+    )
+
+
+def _is_it_right(result: Result) -> Answer:
+    summary = result.summary
+    if not summary.scored:
+        return Answer("Is it right?", "No verdict", "No case was scored.", "warning")
+    counts = [*summary.verdicts.items(), ("skipped", summary.skipped)]
+    shares = [Cell(f"{count:,} {name}", count, verdict_cell(name).tone) for name, count in counts if count]
+    headline = f"{summary.correct:,} of {summary.scored:,} correct"
+    return Answer("Is it right?", headline, "", "good" if summary.correct == summary.scored else "bad", shares)
+
+
+def _is_it_faster(result: Result) -> Answer:
+    if not (speedup := result.summary.geomean_speedup):
+        return Answer("Is it faster?", "No speedup", "No correct case was timed against a baseline.", "quiet")
+    paces = Counter(map(pace, result.cases))
+    shares = [Cell(f"{paces[name]:,} {name}", paces[name], tone) for name, tone in PACE_TONES.items() if paces[name]]
+    remark = f"Geometric mean of the correct cases. fast_1 is {percent(fast_p(result, 1) or 0)}."
+    if speedup > 1 and paces["faster"]:
+        return Answer("Is it faster?", times(speedup), remark, "good", shares)
+    return Answer("Is it faster?", times(speedup), remark, "bad" if speedup < 1 and paces["slower"] else "", shares)
+
+
+def _what_to_fix(result: Result) -> Answer:
+    failed = [case for case in result.cases if case.verdict not in ("correct", "harness_error")]
+    slower = sorted((case for case in result.cases if pace(case) == "slower"), key=lambda case: case.speedup or 0)
+    if failed:
+        kernels = list(dict.fromkeys(case.kernel for case in failed))
+        examples = some_of([f"{case.id} ({case.verdict})" for case in failed], 2)
+        return Answer("What do I fix?", counted(len(kernels), "kernel"), f"{examples}.", "bad")
+    if result.state != "done" or "harness_error" in result.summary.verdicts:
+        return Answer("What do I fix?", "The run", "Not every case has a verdict: see the caveats.", "warning")
+    if slower:
+        examples = some_of([f"{case.id} ({times(case.speedup or 0)})" for case in slower], 2)
+        return Answer("What do I fix?", counted(len(slower), "slow case"), f"{examples}.", "warning")
+    return Answer("What do I fix?", "Nothing", "No case failed, and none is slower than its baseline.", "good")
+
+
+def _caveats(result: Result) -> list[str]:
+    caveats = common.state_caveats(result, len(result.cases), "case")
+    if cheats := [case.id for case in result.cases if verdict_cell(case.verdict).tone == "cheat"]:
+        caveats.append(f"The snapshot broke the rules, which counts as not correct: {some_of(cheats)}.")
+    if result.summary.skipped:
+        caveats.append(f"It stopped at the first failure. The {result.summary.skipped:,} skipped count as not correct.")
+    for doubt, applies in _DOUBTS.items():
+        if ids := [case.id for case in result.cases if applies(case)]:
+            caveats.append(f"{doubt}: {some_of(ids)}.")
+    return caveats
+
+
+def _failures(result: Result) -> Table:
+    """Cases of a kernel that failed for the same reason are one thing to fix."""
+    groups = defaultdict(list)
+    for case in filter(has_failed, result.cases):
+        groups[case.kernel, case.verdict, case.reason].append(case)
+    rows = [
+        (kernel, verdict_cell(verdict), Cell(f"{len(cases):,}", len(cases)), Cell(first.id, opens=first.id), gist)
+        for (kernel, verdict, _), cases in groups.items()
+        for first, gist in [(cases[0], _gist(cases[0].detail))]
+    ]
+    return Table(("kernel", "verdict", ">cases", "the first", "~what happened"), rows)
+
+
+def _gist(detail: str) -> str:
+    """Its first line, and the line of the output that most likely says why."""
+    first, *output = detail.splitlines() or [""]
+    errors = [line for line in output if "error:" in line.lower()]
+    gist = " ".join([first, *(errors[:1] or output[-1:])])
+    return gist if len(gist) <= _LONGEST_SUMMARY else gist[:_LONGEST_SUMMARY] + "…"
+
+
+def _cases(result: Result, logs: Logs | None, most: int | None) -> Section:
+    cases = common.failures_first(result.cases, has_failed, most)
+    table, note = case_table(cases), common.left_out(len(cases), len(result.cases))
+    if logs is not None:
+        touched = defaultdict(list)
+        for record in result.contamination:
+            touched[record.workspace].append(record)
+        table.details = [case_details(case, result.id, touched[case.id], logs) for case in cases]
+        note = f"Open a case for its first mismatch, samples, profile and logs.{note}"
+    return Section("Cases", tables(table), note.strip())
+
+
+def _setup(result: Result) -> Section:
+    sources = {"snapshot": result.snapshot, "case set": result.case_set, "template": result.template}
+    what: dict[str, object] = {name: f"{one.name}, digest {one.digest[:12]}" for name, one in sources.items()}
+    what["devices"] = ", ".join(sorted({case.device.name for case in result.cases if case.device}))
+    return Section("Set-up", [*facts("What", what | {"seed": result.seed}), *common.host_facts(result)])

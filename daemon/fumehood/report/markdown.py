@@ -1,0 +1,44 @@
+"""A document as Markdown, for a pull request or a CI job's summary."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from fumehood.report.document import Cell, Document, Facts, Table, text_of
+from fumehood.text import printable
+
+# What could start a tag, a link, emphasis, maths, a mention or a new cell. An underscore inside a word cannot.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+# Forges link addresses, @names and #numbers even when they are escaped, but not across a word joiner.
+_AUTOLINK = re.compile(r"(?i)(?<=:)(?=//)|(?<=www)(?=\.)|(?<=[@#])(?=\w)")
+
+
+def markdown_lines(document: Document, most_rows: int | None) -> Iterator[str]:
+    labels = "".join(f", {key}={value}" for key, value in document.labels.items())
+    yield from (f"## {_literal(document.title)}", "", _literal(document.subtitle + labels), "")
+    for answer in document.answers:
+        shares = f" ({', '.join(share.text for share in answer.shares)})" * (len(answer.shares) > 1)
+        yield f"- {answer.question} **{_literal(answer.headline)}**{_literal(f'{shares}. {answer.remark}'.rstrip())}"
+    yield from ["", "### Caveats", ""] * bool(document.caveats)
+    yield from (f"- {_literal(caveat)}" for caveat in document.caveats)
+    for section in document.sections:
+        parts = [part for part in section.parts if isinstance(part, Table | Facts)]
+        yield from ["", f"### {_literal(section.title)}"] * bool(parts)
+        for part in parts:
+            yield from _table(part if isinstance(part, Table) else Table((part.title, ""), part.pairs), most_rows)
+    yield ""
+
+
+def _table(table: Table, most_rows: int | None) -> Iterator[str]:
+    yield from ("", _row([heading.lstrip(">~") for heading in table.headings]))
+    yield "".join("| ---: " if heading.startswith(">") else "| --- " for heading in table.headings) + "|"
+    yield from map(_row, table.rows[:most_rows])
+    if most_rows and len(table.rows) > most_rows:
+        yield from ("", f"… and {len(table.rows) - most_rows:,} more.")
+
+
+def _row(cells: Sequence[Cell | str]) -> str:
+    return f"| {' | '.join(_literal(text_of(cell)) for cell in cells)} |"
+
+
+def _literal(text: str) -> str:
+    return _AUTOLINK.sub("&#8288;", _SPECIAL.sub(r"\\\g<0>", re.sub(r"\s+", " ", printable(text))))
