@@ -7,6 +7,7 @@ import typer
 
 from fumehood.cli import options as o
 from fumehood.cli import output as out
+from fumehood.cli import suggest
 from fumehood.errors import HarnessError, InputError, suggestion
 
 if TYPE_CHECKING:
@@ -26,7 +27,10 @@ def compare(
         str | None, typer.Option(metavar="SIDE", help="What the others are set against. Default: the first.")
     ] = None,
     rank: Annotated[
-        str | None, typer.Option(metavar="METRIC", help="Such as speedup, fast_1.5, exact_match or latency.")
+        str | None,
+        typer.Option(
+            metavar="METRIC", help="Such as speedup, fast_1.5, exact_match or latency.", autocompletion=suggest.metrics
+        ),
     ] = None,
     tolerance: Annotated[
         float, typer.Option(metavar="PERCENT", min=0, max=1000, help="A smaller change in a time is noise.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fumehood.cli import options as o
+from fumehood.cli import suggest
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
     from fumehood.results import AnyRecord, Entry
 
-CaseArgument = Annotated[str, typer.Argument(help="A finished case's id.")]
+CaseArgument = Annotated[str, typer.Argument(help="A finished case's id.", autocompletion=suggest.cases)]
 _ARTIFACTS = "artifacts/"
 
 

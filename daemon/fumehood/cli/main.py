@@ -8,13 +8,15 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import compare, complete, devices, evaluate, inspect, operate, report, vet
+from fumehood.cli import compare, complete, devices, evaluate, inspect, operate, report, start, vet
+from fumehood.cli.examples import add_examples
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+app.command()(start.init)
 app.command()(evaluate.run)
 app.command()(complete.complete)
 app.command()(complete.cut)
@@ -36,9 +38,11 @@ app.command()(vet.vet)
 app.command()(vet.register)
 app.command()(inspect.unregister)
 app.command()(inspect.case_sets)
+app.command()(start.schema)
 app.command()(operate.serve)
 app.command()(operate.credentials)
 app.command()(operate.install_service)
+add_examples(app)
 
 
 def _print_version(wanted: bool) -> None:

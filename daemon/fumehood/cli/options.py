@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import platformdirs
 import typer
 
+from fumehood.cli import suggest
 from fumehood.errors import InputError
 from fumehood.sandbox.kinds import SandboxKind
 
@@ -48,8 +49,13 @@ LockClocksOption = Annotated[
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Log every build and case.")]
 LabelOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label to filter by later.")]
 DeadlineOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")]
-IdArgument = Annotated[str, typer.Argument(help="An evaluation's id, the start or the end of one, or 'last'.")]
-IdsArgument = Annotated[list[str] | None, typer.Argument(help="Evaluations: ids, their starts or ends, or 'last'.")]
+IdArgument = Annotated[
+    str, typer.Argument(help="An evaluation's id, the start or the end of one, or 'last'.", autocompletion=suggest.ids)
+]
+IdsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(help="Evaluations: ids, their starts or ends, or 'last'.", autocompletion=suggest.ids),
+]
 
 
 def connect(server: str) -> "Client":

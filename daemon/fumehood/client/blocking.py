@@ -20,8 +20,6 @@ from fumehood.files.schema import validate
 from fumehood.kernels.options import Options
 from fumehood.results import AnyRecord, AnyResult, Entry, Event, assembled
 from fumehood.results.common import DeviceStatus, ProbeReport
-from fumehood.results.completion import CompletionResult, Round
-from fumehood.results.common import ProbeReport
 from fumehood.results.completion import CompletionResult, Cut, Round
 from fumehood.results.kernels import CaseSetInfo, Finished, Result
 from fumehood.v1 import fumehood_pb2 as pb

@@ -118,8 +118,12 @@ _FURTHER = {
 }
 
 
+def metrics_of(kind: str) -> dict[str, Metric]:
+    return {metric.name: metric for metric in (*USUAL[kind], *_FURTHER[kind])}
+
+
 def metric_named(name: str, kind: str) -> Metric:
-    known = {metric.name: metric for metric in (*USUAL[kind], *_FURTHER[kind])}
+    known = metrics_of(kind)
     if name in known:
         return known[name]
     if match := re.fullmatch(r"pass@([1-9][0-9]{0,3})", name):

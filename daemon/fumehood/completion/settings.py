@@ -150,7 +150,7 @@ class Judging(Declaration):
     deadline: float | None = Field(None, gt=0, le=365 * 86_400)
 
 
-class _ModelsFile(Declaration):
+class ModelsFile(Declaration):
     defaults: dict[str, Any] = Field(default_factory=dict)
     model: list[dict[str, Any]] = Field(min_length=1, max_length=100)
 
@@ -158,7 +158,7 @@ class _ModelsFile(Declaration):
 def read_models(path: Path) -> list[dict[str, Any]]:
     """The tables, each with the defaults, for options to be laid over."""
     try:
-        file = validate(_ModelsFile, parse_by_suffix(path.read_bytes(), path), path)
+        file = validate(ModelsFile, parse_by_suffix(path.read_bytes(), path), path)
     except OSError as error:
         raise InputError(path, f"it cannot be read ({error.strerror})", "Check --models.") from None
     return [merged(file.defaults, table) for table in file.model]

@@ -16,7 +16,7 @@ from fumehood.report.figures import duration, percent, times
 Axis = dict[str, Any]
 Trace = dict[str, Any]
 
-SHARE_AXIS: Axis = {"tickformat": ".0%", "range": [-0.02, 1.02]}
+SHARE_AXIS: Axis = {"tickformat": ".0%", "dtick": 0.25, "range": [-0.02, 1.02]}
 _MOST_LABELLED, _COLOURS, _LONGEST_LABEL = 30, 8, 36
 
 
@@ -49,7 +49,8 @@ def log_axis(values: Sequence[float], unit: str = "") -> Axis:
     axis["tickformat"] = "~g" if unit == "x" else ".3~s"
     if high - low < 0.7:
         return axis | {"nticks": 6}
-    steps, decades = (1, 2, 5) if high - low < 2.5 else (1,), range(math.floor(low) - 1, math.ceil(high) + 1)
+    steps = (1, 1.5, 2, 3, 5, 7) if high - low < 1 else (1, 2, 5) if high - low < 2.5 else (1,)
+    decades = range(math.floor(low) - 1, math.ceil(high) + 1)
     return axis | {"tickvals": [step * 10.0**power for power in decades[:: 1 + len(decades) // 10] for step in steps]}
 
 

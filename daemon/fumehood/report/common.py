@@ -39,7 +39,12 @@ def belief(caveats: Sequence[str], is_complete: bool, grounds: str) -> Answer:
     if not caveats:
         return Answer("Can I believe it?", "Yes", grounds, "good")
     headline = "With care" if is_complete else "Not yet"
-    return Answer("Can I believe it?", headline, f"See the {counted(len(caveats), 'caveat')} below.", "warning")
+    return Answer(
+        "Can I believe it?",
+        headline,
+        f"Read the {counted(len(caveats), 'caveat')} below before you quote these figures.",
+        "warning",
+    )
 
 
 def subtitle(record: AnyRecord) -> str:

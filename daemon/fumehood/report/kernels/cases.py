@@ -11,7 +11,7 @@ from fumehood.results.kernels import CaseResult, Contamination, DeviceUse, Profi
 
 Logs = Mapping[str, Mapping[str, str]]  # by case, then by stream
 
-PACE_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "within noise": "quiet"}
+PACE_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "within noise": "quiet", "overhead": "quiet"}
 _VERDICT_TONES: dict[str, Tone] = {
     "correct": "good",
     "contaminated": "cheat",
@@ -37,9 +37,9 @@ def pace(case: CaseResult) -> str:
     if not case.timing or not case.timing.speedup_interval:
         return ""
     low, high = case.timing.speedup_interval
-    if len(case.timing.samples) == 1 or case.timing.overhead_explains_speedup:
+    if len(case.timing.samples) == 1 or low <= 1 <= high:
         return "within noise"
-    return "faster" if low > 1 else "slower" if high < 1 else "within noise"
+    return "slower" if high < 1 else "overhead" if case.timing.overhead_explains_speedup else "faster"
 
 
 def case_table(cases: Sequence[CaseResult]) -> Table:
@@ -89,7 +89,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
     parts += facts(
         "Case",
         {
-            **{f"{name} =": as_text(value) for name, value in case.params.items()},
+            "parameters": ", ".join(f"{name}={as_text(value)}" for name, value in case.params.items()),
             "ended": f"{case.reason}, at the {case.stage} stage" if case.reason else None,
             "largest error": shown(case.max_error, "{:.3g}".format),
             "witnessed": None if case.witnessed else "no",

@@ -1,6 +1,6 @@
 // A table that sorts and filters. Only one page of its rows is ever in the document.
 
-const PAGE_ROWS = 50;
+const PAGE_ROWS = 25;
 const FEW_ROWS = 8;
 const tablesWithDetails = [];
 const collator = new Intl.Collator("en", { numeric: true });

@@ -16,7 +16,7 @@ EXPLANATIONS = {
     "swallowed_block": "The reply left something open, so that it took in a block from outside the cut.",
     "model_error": "The model gave no reply, so the round is in no rate.",
 }
-_LONGEST_PREVIEW = 44
+_LONGEST_PREVIEW = 32
 
 
 def verdict_of(judgement: Judgement) -> Cell:

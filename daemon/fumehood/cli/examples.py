@@ -1,0 +1,57 @@
+"""The examples that end each command's help."""
+
+import typer
+
+FIRST_STEPS = ("init c mine", "run mine/snapshot mine/cases", "report last --open")
+
+EXAMPLES = {
+    "init": ("init c", "init python my-attempt"),
+    "run": (
+        "run mine/snapshot mine/cases --label agent=me",
+        "run attempt.tar.gz cases -k 'softmax-*' --fail-fast --json",
+        "run attempt @softmax --server gpu1:7420 --detach",
+    ),
+    "complete": (
+        "complete ~/repo --url http://localhost:8000/v1 --model coder --fim qwen",
+        "complete rounds.jsonl --models models.toml --trim",
+    ),
+    "cut": ("cut ~/repo --rounds 1000 --since 2026-10-01 -o rounds.jsonl",),
+    "judge": ("judge last --trim",),
+    "resume": ("resume last",),
+    "probe": ("probe", "probe c --sandbox docker"),
+    "list": ("list --label agent=me --limit 5",),
+    "show": ("show last", "show bbc135 --json"),
+    "report": ("report last --open", "report bbc135 -o report.html"),
+    "compare": (
+        "compare bbc135 last",
+        "compare --by agent --rank fast_1.5 -o agents.html",
+        "compare bbc135 last --fail-on-regression -o summary.md",
+    ),
+    "export": ("export last -o junit.xml", "export bbc135 last --format csv"),
+    "logs": ("logs last softmax-rows16",),
+    "fetch": ("fetch last sort-1000 sort-files",),
+    "cancel": ("cancel last",),
+    "close": ("close last",),
+    "delete": ("delete bbc135",),
+    "register": ("register softmax ./softmax-cases",),
+    "unregister": ("unregister softmax",),
+    "case-sets": ("case-sets --server gpu1:7420",),
+    "schema": ("schema cases",),
+    "serve": ("serve", "serve --listen 0.0.0.0:7420 --config config.toml"),
+    "credentials": ("credentials alice --host gpu1.example.org", "credentials alice --revoke"),
+    "install-service": ("install-service --no-start",),
+}
+
+
+def add_examples(app: typer.Typer) -> None:
+    app.info.epilog = _epilog("First steps", FIRST_STEPS)
+    for command in app.registered_commands:
+        assert command.callback is not None
+        name = command.name or command.callback.__name__.replace("_", "-")
+        command.epilog = _epilog("Examples", EXAMPLES[name]) if name in EXAMPLES else None
+        command.short_help = (command.callback.__doc__ or "").partition(". ")[0].rstrip(".") + "."  # or it is cut off
+
+
+def _epilog(title: str, examples: tuple[str, ...]) -> str:
+    """A paragraph that starts with \\b is not wrapped."""
+    return "\n".join(["\b", f"{title}:", *(f"  fumehood {example}" for example in examples)])
