@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fumehood.comparison.sides import Side
     from fumehood.comparison.standings import Comparison
 
-_TERMINAL_ROWS = 30
+_TERMINAL_ROWS = 15
 
 
 def compare(
@@ -70,16 +70,16 @@ def compare(
     sides = _with_base_first(sides, base) if base else sides
     comparison = compare_sides(sides, rank, tolerance / 100)
     document = comparison_document(comparison, sides, everything)
-    if as_json:
-        print(comparison.model_dump_json(indent=2))
-    else:
-        show_document(o.console(), document, None if everything else _TERMINAL_ROWS)
     for path in output or ():
         if path.suffix.lower() == ".md":
             with out.opened(path) as file:
                 out.write_markdown(document, file, everything)
         else:
             out.write_page(document, path)
+    if as_json:
+        print(comparison.model_dump_json(indent=2))
+    else:
+        show_document(o.console(), document, None if everything else _TERMINAL_ROWS)
     if fail_on_regression:
         _gate(comparison, sides)
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from fumehood.comparison.metrics import BASELINE_SECONDS
+from fumehood.comparison.noise import difference
 from fumehood.comparison.sides import Side
-from fumehood.report.figures import counted, some_of
+from fumehood.report.figures import counted, some_of, times
 from fumehood.results import AnyResult, Result
 
 Trait = Callable[[Any], Iterable[str]]
@@ -40,7 +42,7 @@ _TRAITS: dict[str, dict[str, Trait]] = {
 _EITHER: dict[str, Trait] = {"The versions of fumehood differ": lambda result: [result.host.fumehood]}
 
 
-def warnings_about(sides: Sequence[Side]) -> list[str]:
+def warnings_about(sides: Sequence[Side], tolerance: float) -> list[str]:
     kind = sides[0].results[0].kind
     noun, warnings = "case" if kind == "kernels" else "cut", []
     if not has_same_hardware(*sides):
@@ -53,6 +55,9 @@ def warnings_about(sides: Sequence[Side]) -> list[str]:
         remark = "The ranking takes each side's own, and the differences only those that are paired."
         warnings.append(f"Of {counted(total, noun)}, {shared:,} were scored on every side. {remark}")
     for side in sides:
+        drift = difference(sides[0], side, BASELINE_SECONDS, tolerance) if kind == "kernels" else None
+        if drift and drift.finding != "within noise":
+            warnings.append(f"The baselines took {times(drift.value)} as long for {side.name}: go by the speedups.")
         warnings += [f"{side.name}: {one.id} is {one.state}." for one in side.results if one.state != "done"]
         if side.faults:
             fault = "harness error" if kind == "kernels" else "model error"

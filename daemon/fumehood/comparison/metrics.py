@@ -83,6 +83,7 @@ def _passes_tests(round: Any) -> bool | None:
 CORRECT = _rate("correct", _is_correct)
 SPEEDUP = _quantity("speedup", lambda case: case.speedup, times, "speedup_interval")
 SECONDS = _quantity("seconds", lambda case: case.seconds, duration, "interval")
+BASELINE_SECONDS = _quantity("baseline_seconds", lambda case: case.speedup and case.speedup * case.seconds, duration)
 COMPLETION = _rate("completion", lambda round: round.correct)
 LATENCY = _quantity("latency", lambda round: round.seconds, duration)
 

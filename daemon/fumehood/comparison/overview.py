@@ -46,10 +46,12 @@ def _who_is_ahead(comparison: Comparison) -> Answer:
     if best.rank is None:
         return Answer("Who is ahead?", "Nobody", "Nothing was scored.", "warning")
     metric = metric_named(comparison.ranked_by, comparison.kind)
-    remark = f"Its {metric.name} is {metric.format(best.scores[metric.name].value)}"
+    remark = f"By {metric.name}, with {metric.format(best.scores[metric.name].value)}."
+    if tied := [side.name for side in others if side.rank == 1]:
+        return Answer("Who is ahead?", "A tie", f"{remark} It is between {some_of([best.name, *tied])}.")
     if close := [side.name for side in others if side.against_best != "worse" and side.rank]:
-        return Answer("Who is ahead?", best.name, f"{remark}, which is not clearly ahead of {some_of(close)}.")
-    return Answer("Who is ahead?", best.name, f"{remark}, ahead of the rest beyond noise.", "good")
+        return Answer("Who is ahead?", best.name, f"{remark} That is not clearly better than {some_of(close)}.")
+    return Answer("Who is ahead?", best.name, f"{remark} Its lead is beyond noise.", "good")
 
 
 def _what_differs(comparison: Comparison) -> Answer:
@@ -62,14 +64,10 @@ def _what_differs(comparison: Comparison) -> Answer:
         for finding in ("better", "worse")
         if (names := [name for name, one in side.against_base.items() if one.finding == finding])
     ]
-    if found:
-        count = sum(one.finding != "within noise" for side in rivals for one in side.against_base.values())
-        return Answer(
-            question, counted(count, "difference"), f"{'; '.join(found[:3])}{'; …' * (len(found) > 3)}.", "", shares
-        )
-    if shares:
-        return Answer(question, counted(changes.total(), "case"), "No overall figure differs beyond noise.", "", shares)
-    return Answer(question, "Nothing", f"No paired figure differs from that of {comparison.base} beyond noise.")
+    figures = sum(one.finding != "within noise" for side in rivals for one in side.against_base.values())
+    counts = [counted(count, noun) for count, noun in ((figures, "figure"), (changes.total(), "case")) if count]
+    remark = "; ".join(found[:3] + ["…"] * (len(found) > 3)) or f"No overall figure differs from {comparison.base}'s"
+    return Answer(question, ", ".join(counts) or "Nothing", f"{remark}.", "", shares)
 
 
 def _did_anything_regress(comparison: Comparison) -> Answer:

@@ -79,7 +79,7 @@ def _cuts(sides: Sequence[Side], most: int | None) -> Section:
         for key in keys
     ]
     names = [side.name for side in sides]
-    table = Table(("~file", "strategy", "removed", *(f"~{name}" for name in names)), rows, filters=("strategy", *names))
+    table = Table(("~file", "strategy", "removed", *names), rows, filters=("strategy", *names))
     table.details = [_replies(sides, key) for key in keys]
     note = f"{len(disputed):,} of {len(rounds):,}. Open one to see the replies."
     return Section("Cuts where the sides disagree", tables(table), note + common.left_out(len(keys), len(disputed)))

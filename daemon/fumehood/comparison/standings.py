@@ -12,9 +12,11 @@ from fumehood.comparison.metrics import CORRECT, SECONDS, SPEEDUP, Metric
 from fumehood.comparison.noise import Difference, Finding, Score, difference, score
 from fumehood.comparison.sides import SKIPPED, Side
 from fumehood.errors import InputError
-from fumehood.report.figures import duration, percent, times
+from fumehood.report.figures import percent
 
 Change = Literal["fixed", "broken", "faster", "slower"]
+
+_HARDWARE_BOUND = {"seconds", "device_seconds", "bytes_per_second", "flops_per_second"}
 
 
 class CaseChange(BaseModel):
@@ -65,8 +67,7 @@ def compare_sides(sides: Sequence[Side], rank: str | None, tolerance: float) -> 
         if side is not ordered[0] and (behind := difference(ordered[0], side, ranking, tolerance, tests)):
             standing.against_best = behind.finding
         if side is not base:
-            steps = {metric.name: difference(base, side, metric, tolerance, tests) for metric in shown}
-            standing.against_base = {name: one for name, one in steps.items() if one}
+            standing.against_base = _differences(base, side, shown, tolerance, tests)
             standing.changes = list(_changes(base, side, tolerance)) if kind == "kernels" else []
             gated = {ranking.name, usual[0].name} - (set() if has_same_hardware(base, side) else _HARDWARE_BOUND)
             standing.regressions = _regressions(standing, gated)
@@ -77,11 +78,8 @@ def compare_sides(sides: Sequence[Side], rank: str | None, tolerance: float) -> 
         base=base.name,
         tolerance=tolerance,
         sides=standings,
-        warnings=warnings_about(sides),
+        warnings=warnings_about(sides, tolerance),
     )
-
-
-_HARDWARE_BOUND = {"seconds", "device_seconds", "bytes_per_second", "flops_per_second"}
 
 
 def _merit(metric: Metric, found: Score | None) -> float:
@@ -90,14 +88,29 @@ def _merit(metric: Metric, found: Score | None) -> float:
 
 def _regressions(standing: Standing, gated: set[str]) -> list[str]:
     worse = [name for name, found in standing.against_base.items() if found.finding == "worse" and name in gated]
-    cases = [one for one in standing.changes if one.change in ("broken", "slower")]
+    cases = [one for change in ("broken", "slower") for one in standing.changes if one.change == change]
     return [f"{name} is worse" for name in worse] + [f"{one.case} is {one.change}: {one.detail}" for one in cases]
 
 
+def _differences(
+    base: Side,
+    side: Side,
+    shown: Sequence[Metric],
+    tolerance: float,
+    tests: int,
+    keys: Sequence[Hashable] | None = None,
+) -> dict[str, Difference]:
+    """A host's speed drifts between runs, and moves the baseline's time with the kernel's. So where there is a
+    speedup, a time has changed only if the speedup has too."""
+    found = {metric.name: one for metric in shown if (one := difference(base, side, metric, tolerance, tests, keys))}
+    seconds, speedup = found.get(SECONDS.name), found.get(SPEEDUP.name)
+    if seconds and speedup and seconds.pairs == speedup.pairs and seconds.finding != speedup.finding:
+        seconds.finding = "within noise"
+    return found
+
+
 def _changes(base: Side, side: Side, tolerance: float) -> Iterator[CaseChange]:
-    # A host's speed drifts between runs, which moves the time and not the speedup. A baseline's own noise does the
-    # opposite. So a case has changed only if both say so.
-    witnesses = [SECONDS, SPEEDUP] if has_same_hardware(base, side) else [SPEEDUP]
+    pace = SECONDS if has_same_hardware(base, side) else SPEEDUP
     for key, trials in base.trials.items():
         if key not in side.trials:
             continue
@@ -107,11 +120,10 @@ def _changes(base: Side, side: Side, tolerance: float) -> Iterator[CaseChange]:
             change: Change = "fixed" if now > was else "broken"
             yield CaseChange(case=case, change=change, detail=f"{outcome(base, key)}, now {outcome(side, key)}")
             continue
-        found = (difference(base, side, metric, tolerance, keys=[key]) for metric in witnesses)
-        if (findings := {one.finding for one in found if one}) in ({"better"}, {"worse"}):
-            metric, format = (SECONDS, duration) if SECONDS in witnesses else (SPEEDUP, times)
-            detail = f"{format(base.values(metric)[key])}, now {format(side.values(metric)[key])}"
-            yield CaseChange(case=case, change="faster" if "better" in findings else "slower", detail=detail)
+        found = _differences(base, side, (SECONDS, SPEEDUP), tolerance, 1, [key]).get(pace.name)
+        if found and found.finding != "within noise":
+            detail = f"{pace.format(base.values(pace)[key])}, now {pace.format(side.values(pace)[key])}"
+            yield CaseChange(case=case, change="faster" if found.finding == "better" else "slower", detail=detail)
 
 
 def outcome(side: Side, key: Hashable) -> str:

@@ -42,7 +42,7 @@ def belief(caveats: Sequence[str], is_complete: bool, grounds: str) -> Answer:
     return Answer(
         "Can I believe it?",
         headline,
-        f"Read the {counted(len(caveats), 'caveat')} below before you quote these figures.",
+        f"Read the caveat{'s' * (len(caveats) > 1)} below before you quote these figures.",
         "warning",
     )
 

@@ -11,12 +11,12 @@ _STYLES: dict[Tone, str] = {"good": "green", "bad": "red", "warning": "yellow", 
 
 
 def show_document(console: Console, document: Document, most_rows: int | None) -> None:
-    """The answers come last, where the eye is when it has scrolled by."""
+    """The answers come last, where the eye is once it has scrolled by. Only lists of cases or cuts are shortened."""
     console.print(_text(document.title, "bold"))
     for section in document.sections:
         for table in (part for part in section.parts if isinstance(part, Table)):
             console.print(_text(f"\n{section.title}", "bold"))
-            show_table(console, table, most_rows)
+            show_table(console, table, most_rows if table.details else None)
     console.print()
     for caveat in document.caveats:
         console.print(_text(caveat, "yellow"))

@@ -93,12 +93,8 @@ def _caveats(result: CompletionResult) -> list[str]:
         caveats.append(f"With {counted(result.dataset.rounds, 'cut')} the intervals are wide. Raise --rounds.")
     elif (files := len({round.file for round in result.rounds})) < _FEW_FILES:
         caveats.append(f"The cuts come from {counted(files, 'file')}, so the intervals are too narrow.")
-    for name, what in (
-        ("hit_token_limit", "replies met the token limit"),
-        ("windowed", "prompts lack part of the file"),
-    ):
-        if rates[name].rate >= _NOTABLE_SHARE:
-            caveats.append(f"{percent(rates[name].rate)} of the {what}.")
+    if (cut_short := rates["hit_token_limit"].rate) >= _NOTABLE_SHARE:
+        caveats.append(f"The token limit ended {percent(cut_short)} of the replies.")
     return caveats
 
 
@@ -108,7 +104,7 @@ def _rates_by(name: str, result: CompletionResult, groups: dict[str, Group]) -> 
         for title, group in groups.items()
         if (rate := group.rates.get("completion"))
     ]
-    note = "The completion rate, with its 95% interval. Dotted: all rounds."
+    note = "Completion rate and 95% interval. Dotted: overall."
     return charts.estimates(f"By {name}", note, items, charts.SHARE_AXIS, result.summary.completion_rate)
 
 
