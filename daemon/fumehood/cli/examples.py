@@ -19,6 +19,7 @@ EXAMPLES = {
     "judge": ("judge last --trim",),
     "resume": ("resume last",),
     "probe": ("probe", "probe c --sandbox docker"),
+    "devices": ("devices", "devices drain 1", "devices restore 1"),
     "list": ("list --label agent=me --limit 5",),
     "show": ("show last", "show bbc135 --json"),
     "report": ("report last --open", "report bbc135 -o report.html"),

@@ -64,8 +64,9 @@ def compare_sides(sides: Sequence[Side], rank: str | None, tolerance: float) -> 
     for side in ordered:
         place = 1 + sum(merit > merits[side] for merit in merits.values()) if ranking.name in scores[side] else None
         standing = Standing(name=side.name, evaluations=[r.id for r in side.results], rank=place, scores=scores[side])
-        if side is not ordered[0] and (behind := difference(ordered[0], side, ranking, tolerance, tests)):
-            standing.against_best = behind.finding
+        if side is not ordered[0]:
+            behind = _differences(ordered[0], side, [ranking, *[SPEEDUP] * (ranking is SECONDS)], tolerance, tests)
+            standing.against_best = behind[ranking.name].finding if ranking.name in behind else None
         if side is not base:
             standing.against_base = _differences(base, side, shown, tolerance, tests)
             standing.changes = list(_changes(base, side, tolerance)) if kind == "kernels" else []

@@ -29,7 +29,9 @@ def state_caveats(record: AnyRecord, finished: int, noun: str) -> list[str]:
         why = "" if record.reason == "probe" else record.detail
         progress = f"{finished:,} of {counted(record.total, noun)} finished"
         caveats.append(f"The evaluation is {record.state}, with {progress}. {why}".strip())
-    failed = (check for check in record.probe if _has_failed(check) and check.check != "snapshot")
+    # A host may lack a profiler, and its scores stand. Every check of a model bears on them.
+    bearing = (c for c in record.probe if c.check != "snapshot" and (c.required or record.kind == "completion"))
+    failed = (check for check in bearing if not check.ok and check.detail != "not run")
     return caveats + [
         f"The {check.check} check did not pass: {check.detail} {check.remedy}".strip() for check in failed
     ]
@@ -70,10 +72,6 @@ def host_facts(record: AnyRecord) -> list[Facts]:
             "took": duration(record.summary.seconds) if record.summary.seconds else None,
         },
     )
-
-
-def _has_failed(check: CheckResult) -> bool:
-    return not check.ok and check.detail != "not run" and (check.required or check.check != "profiler")
 
 
 def _result(check: CheckResult) -> Cell:

@@ -155,5 +155,8 @@ def _profile(profile: Profile) -> list[Part]:
     ]
     title = f"Profile by {profile.tool} (advice, not a score)"
     headings = ("~kernel", ">launches", ">time", ">occupancy", ">of peak memory", ">of peak compute")
-    counters = {name: f"{value:,.6g}" for name, value in profile.counters.items()}
+    counters = {
+        name.replace("_", " "): duration(value) if name.endswith("seconds") else f"{value:,.0f}"
+        for name, value in profile.counters.items()
+    }
     return [*facts(title, {"note": profile.detail, **counters}), *tables(Table(headings, rows, title))]

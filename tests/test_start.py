@@ -1,0 +1,26 @@
+"""`init`, and what the shell completes."""
+
+import tomllib
+
+from harness import write
+
+
+def test_init_inherits_a_starter_that_runs_and_overwrites_nothing(harness):
+    write(harness.folder / "config/fumehood/templates/ours", {"template.toml": {"extends": "python"}})
+    folder = harness.folder / "new"
+    assert harness.command("init", "ours", folder).returncode == 0
+    assert tomllib.loads((folder / "snapshot/snapshot.toml").read_text())["template"] == "ours"
+    result = harness.run(folder / "snapshot", folder / "cases", "--timing", "none", "-k", "*100")
+    assert (result.status, result["template"]["name"], result.verdicts) == (0, "ours", {"norms-rows100": "correct"})
+
+    again = harness.command("init", "c", folder)
+    assert (again.returncode, "it exists" in again.stderr) == (2, True)
+    assert not (folder / "snapshot/axpy.c").exists()
+
+    def offered(line):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" ")), "_FUMEHOOD_COMPLETE": "complete_bash"}
+        return harness.command(env=harness.env | words).stdout.split()
+
+    assert offered("fumehood init ou") == ["ours"]
+    assert offered("fumehood report ") == ["last", result["id"]]
+    assert offered("fumehood logs last n") == ["norms-rows100"]
