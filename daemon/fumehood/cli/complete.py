@@ -294,8 +294,13 @@ def _cutting(
 
 
 def _read_prompt(file: Path | None) -> str | None:
-    """Without the newline that an editor adds, which would follow the last marker."""
+    """Without the blank lines that an editor adds, which would follow the last marker."""
     try:
-        return file.read_text("utf-8-sig").rstrip("\n") if file else None
+        lines = file.read_text("utf-8-sig").split("\n") if file else []
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(file, f"it cannot be read as UTF-8 ({error})", "Check --prompt.") from None
+    while lines and not lines[-1].strip():
+        lines.pop()
+    if file and not lines:
+        raise InputError(file, "it is empty", "Write a template with {prefix} and {suffix}.")
+    return "\n".join(lines) or None
