@@ -9,6 +9,7 @@ DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo d
 # Two of the example's cases are meant to fail, so status 1 is its success.
 demo: setup
 	$(BIN)/fumehood run examples/snapshot examples/cases || [ $$? = 1 ]
+	$(BIN)/fumehood report last --output demo.html
 
 test: lint
 	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup

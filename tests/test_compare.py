@@ -70,6 +70,13 @@ def test_only_changes_beyond_noise_are_named():
     assert any("1 harness error" in warning for warning in comparison.warnings)
 
 
+def test_repeated_runs_show_the_noise_between_them():
+    runs = [("a", 1.0), ("a", 1.4), ("b", 1.3), ("c", 2.0)]
+    results = [evaluation("k", {1: seconds}, labels={"v": name}) for name, seconds in runs]
+    _, sides = compared(*results, by="v")
+    assert (changes(sides["v=b"]), changes(sides["v=c"])) == ({}, {"1": "slower"})
+
+
 def test_a_slower_host_is_no_regression():
     cases = range(8)
     slow_host = evaluation("b", dict.fromkeys(cases, timed(2, baseline=2)))

@@ -91,7 +91,7 @@ def test_several_blocks_in_one_round(harness, project, server):
 
 
 def test_a_template_related_files_and_a_window(harness, project, server):
-    write(harness.folder, {"prompt.txt": "\ufeff{context}<{file}:{line}>{prefix}<gap>{suffix}{other}<end>\r\n"})
+    write(harness.folder, {"prompt.txt": "\ufeff{context}<{file}:{line}>{prefix}<gap>{suffix}{other}<end>\r\n  \r\n"})
     options = (
         "--prompt",
         harness.folder / "prompt.txt",

@@ -50,3 +50,8 @@ def test_every_case_went_through_the_isolation_root(result):
     assert set(proof["artifacts"]) == {"case.json", "sorted.txt"}
     answer = (REPOSITORY / "examples/cases/answers/sorted-1000.txt").read_text()
     assert (result.root / "cases/sort-1000/sorted.txt").read_text() == answer
+
+
+def test_an_installed_fumehood_has_its_page_and_its_starters(shared_harness, result):
+    assert "10 of 12 correct" in shared_harness.command("report", result["id"], "-o", "-").stdout
+    assert "axpy.c" in shared_harness.command("init", "c", shared_harness.folder / "mine").stdout

@@ -54,7 +54,9 @@ IdArgument = Annotated[
 ]
 IdsArgument = Annotated[
     list[str] | None,
-    typer.Argument(help="Evaluations: ids, their starts or ends, or 'last'.", autocompletion=suggest.ids),
+    typer.Argument(
+        metavar="[ID]...", help="Evaluations: ids, their starts or ends, or 'last'.", autocompletion=suggest.ids
+    ),
 ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fumehood.errors import InputError, suggestion
+from fumehood.kernels.sampling import measure
 from fumehood.report.figures import Format, duration, per_second, percent, times
 from fumehood.results.completion_tally import pass_at
 from fumehood.results.fast_p import is_faster_than
@@ -50,12 +51,14 @@ def _quantity(name: str, of: Callable[[Any], float | None], format: Format, inte
         return math.exp(sum(logs) / len(logs)) if logs else None
 
     def interval(trials: Sequence[CaseResult]) -> Interval | None:
-        """It spans those of all trials, so repeated evaluations add the noise between runs."""
+        """That of a typical trial, widened by the noise between trials."""
         timings = [case.timing for case in trials if case.timing and of(case)] if interval_field else []
-        if sum(len(timing.samples) for timing in timings) < _FEWEST_SAMPLES:
+        own = [ends for timing in timings if (ends := getattr(timing, interval_field))]
+        if not own or sum(len(timing.samples) for timing in timings) < _FEWEST_SAMPLES:
             return None
-        ends = [end for timing in timings for end in getattr(timing, interval_field) or ()]
-        return (min(ends), max(ends)) if ends and min(ends) > 0 else None
+        between = measure([one for one in map(of, trials) if one]).interval
+        ends = [*map(statistics.median, zip(*own, strict=True)), *between, value(trials) or 0]
+        return (min(ends), max(ends)) if min(ends) > 0 else None
 
     return Metric(name, value, format, format is not duration, interval)
 

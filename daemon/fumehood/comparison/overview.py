@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fumehood.comparison.fairness import hardware
-from fumehood.comparison.metrics import SPEEDUP, Metric, metric_named
+from fumehood.comparison.metrics import Metric, metric_named
 from fumehood.comparison.noise import Difference
 from fumehood.comparison.pairs import CHANGE_TONES, pairs_section
 from fumehood.comparison.sides import Side
@@ -99,11 +99,10 @@ def _ranking(comparison: Comparison) -> Table:
 
 def _charts(comparison: Comparison, sides: Sequence[Side]) -> list[Chart]:
     colours = {side.name: charts.colour(index) for index, side in enumerate(sides)}
-    curves = (
-        {side.name: (list(side.values(SPEEDUP).values()), len(side.trials)) for side in sides}
-        if comparison.kind == "kernels"
-        else {}
-    )
+    curves = {}
+    for side in sides if comparison.kind == "kernels" else ():
+        cases = [case for trials in side.trials.values() for case in trials]
+        curves[side.name] = [case.speedup for case in cases if case.speedup], len(cases)
     chosen = comparison.metrics[:2] + comparison.metrics[2:][-1:] * (not curves)
     return [*(_scores(metric, comparison.sides, colours) for metric in chosen), *charts.fast_p_curves(curves)]
 

@@ -9,7 +9,7 @@ from fumehood.report.console import show_table
 from fumehood.report.document import Cell, Row, Table
 from fumehood.report.figures import duration, figure
 from fumehood.report.terminal import new_table, show_checks
-from fumehood.results.completion import CompletionRecord, DatasetInfo, Group, Rate
+from fumehood.results.completion import CompletionRecord, CompletionSummary, DatasetInfo, Group, Rate
 
 _TITLES = {
     "completion": "completion rate",
@@ -40,8 +40,7 @@ def show_completion(console: Console, record: CompletionRecord) -> None:
     console.print()
     show_dataset(console, record.dataset)
     if summary.rates:
-        groups = summary.by_language | summary.by_strategy | summary.by_size
-        for table in (measure_table(summary, summary.trimmed), group_table(groups)):
+        for table in (measure_table(summary, summary.trimmed), group_table(summary)):
             console.print()
             show_table(console, table)
     console.print()
@@ -105,7 +104,9 @@ def _rate(rate: Rate | None) -> Cell:
 
 
 def measure_table(whole: Group, trimmed: Group | None) -> Table:
-    names = [name for name in whole.rates if name.startswith("pass@")] + [n for n in _TITLES if n in whole.rates]
+    names = sorted((n for n in whole.rates if n.startswith("pass@")), key=lambda n: (len(n), n)) + [
+        n for n in _TITLES if n in whole.rates
+    ]
     rows: list[Row] = [
         (_TITLES.get(name, name), _rate(whole.rates[name]), _rate(trimmed.rates.get(name) if trimmed else None))
         for name in names
@@ -113,9 +114,16 @@ def measure_table(whole: Group, trimmed: Group | None) -> Table:
     return Table(("measure", ">rate (95% interval)", ">when trimmed"), rows).without_empty_columns()
 
 
-def group_table(groups: dict[str, Group]) -> Table:
+def breakdowns(summary: CompletionSummary) -> dict[str, dict[str, Group]]:
+    """Sorted here, because a daemon's maps arrive in any order. The names of sizes sort by size."""
+    by = {"language": summary.by_language, "strategy": summary.by_strategy, "size of the cut": summary.by_size}
+    return {name: dict(sorted(groups.items())) for name, groups in by.items() if groups}
+
+
+def group_table(summary: CompletionSummary) -> Table:
     rows: list[Row] = [
         (title, figure(group.rates["completion"].of, "{:,}".format), *(_rate(group.rates.get(n)) for n in _MAIN))
+        for groups in breakdowns(summary).values()
         for title, group in groups.items()
     ]
     return Table(("group", ">rounds", *_MAIN_HEADINGS), rows).without_empty_columns()

@@ -8,6 +8,7 @@ from fumehood.report import charts
 from fumehood.report.document import Cell, Facts, Listing, Part, Row, Table, Tone, facts, tables
 from fumehood.report.figures import counted, duration, figure, per_second, percent, shown, span, times
 from fumehood.results.kernels import CaseResult, Contamination, DeviceUse, Profile, Timing
+from fumehood.text import size
 
 Logs = Mapping[str, Mapping[str, str]]  # by case, then by stream
 
@@ -155,8 +156,12 @@ def _profile(profile: Profile) -> list[Part]:
     ]
     title = f"Profile by {profile.tool} (advice, not a score)"
     headings = ("~kernel", ">launches", ">time", ">occupancy", ">of peak memory", ">of peak compute")
-    counters = {
-        name.replace("_", " "): duration(value) if name.endswith("seconds") else f"{value:,.0f}"
-        for name, value in profile.counters.items()
-    }
-    return [*facts(title, {"note": profile.detail, **counters}), *tables(Table(headings, rows, title))]
+    counters = {name.replace("_", " "): _counter(name, value) for name, value in profile.counters.items()}
+    return [
+        *facts("Counters" if rows else title, {"note": profile.detail, **counters}),
+        *tables(Table(headings, rows, title)),
+    ]
+
+
+def _counter(name: str, value: float) -> str:
+    return duration(value) if name.endswith("seconds") else size(value) if name.endswith("memory") else f"{value:,.0f}"

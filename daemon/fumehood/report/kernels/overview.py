@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import get_args
 
 from fumehood.report import common
 from fumehood.report.document import Answer, Cell, Document, Section, Table, facts, tables
@@ -17,7 +18,7 @@ from fumehood.report.kernels.cases import (
 )
 from fumehood.report.kernels.speed import speed_charts
 from fumehood.results.fast_p import fast_p
-from fumehood.results.kernels import CaseResult, Result
+from fumehood.results.kernels import CaseResult, Result, Verdict
 
 _WIDE_INTERVAL = 0.25  # of the median
 _LONGEST_SUMMARY = 300
@@ -68,7 +69,7 @@ def _is_it_right(result: Result) -> Answer:
     summary = result.summary
     if not summary.scored:
         return Answer("Is it right?", "No verdict", "No case was scored.", "warning")
-    counts = [*summary.verdicts.items(), ("skipped", summary.skipped)]
+    counts = [*((name, summary.verdicts.get(name, 0)) for name in get_args(Verdict)), ("skipped", summary.skipped)]
     shares = [Cell(f"{count:,} {name}", count, verdict_cell(name).tone) for name, count in counts if count]
     headline = f"{summary.correct:,} of {summary.scored:,} correct"
     return Answer("Is it right?", headline, "", "good" if summary.correct == summary.scored else "bad", shares)
@@ -77,9 +78,9 @@ def _is_it_right(result: Result) -> Answer:
 def _is_it_faster(result: Result) -> Answer:
     if not (speedup := result.summary.geomean_speedup):
         return Answer("Is it faster?", "No speedup", "No correct case was timed against a baseline.", "quiet")
-    paces = Counter(map(pace, result.cases))
+    paces = Counter(filter(None, map(pace, result.cases)))
     shares = [Cell(f"{paces[name]:,} {name}", paces[name], tone) for name, tone in PACE_TONES.items() if paces[name]]
-    remark = f"Geometric mean of the correct cases. fast_1 is {percent(fast_p(result, 1) or 0)}."
+    remark = f"Geometric mean of {counted(paces.total(), 'case')}. fast_1 is {percent(fast_p(result, 1) or 0)}."
     if speedup > 1 and paces["faster"]:
         return Answer("Is it faster?", times(speedup), remark, "good", shares)
     return Answer("Is it faster?", times(speedup), remark, "bad" if speedup < 1 and paces["slower"] else "", shares)

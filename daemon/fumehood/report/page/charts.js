@@ -4,7 +4,9 @@ const figures = new Map();
 let library;
 
 function loadLibrary() {
-  library ??= unpack("plotly").then((text) => document.head.append(Object.assign(document.createElement("script"), { text })));
+  library ??= unpack("plotly").then((text) =>
+    document.head.append(Object.assign(document.createElement("script"), { text })),
+  );
   return library;
 }
 
@@ -39,7 +41,9 @@ function coloured(figure) {
     sample.style.color = `var(${name})`;
     return getComputedStyle(sample).color;
   };
-  const copy = JSON.parse(JSON.stringify(figure), (key, value) => (/color$/.test(key) ? (value.map?.(lookUp) ?? lookUp(value)) : value));
+  const copy = JSON.parse(JSON.stringify(figure), (key, value) =>
+    /color$/.test(key) ? (value.map?.(lookUp) ?? lookUp(value)) : value,
+  );
   sample.remove();
   return copy;
 }

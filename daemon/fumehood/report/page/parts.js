@@ -2,7 +2,9 @@
 
 // Control characters are shown as escapes, so that none can hide or reorder what a candidate wrote.
 function printable(text) {
-  return text.replace(/\r\n|[^\P{C}\n\t]/gu, (found) => (found === "\r\n" ? "\n" : `\\u{${found.codePointAt(0).toString(16)}}`));
+  return text.replace(/\r\n|[^\P{C}\n\t]/gu, (found) =>
+    found === "\r\n" ? "\n" : `\\u{${found.codePointAt(0).toString(16)}}`,
+  );
 }
 
 function element(tag, properties, ...children) {

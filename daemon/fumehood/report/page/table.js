@@ -8,7 +8,11 @@ const collator = new Intl.Collator("en", { numeric: true });
 function tableOf(part) {
   const table = new PagedTable(part);
   if (part.details.length) tablesWithDetails.push(table);
-  return [heading(part.title), part.rows.length > FEW_ROWS && (part.filters.length || part.rows.length > PAGE_ROWS) && table.controls, table.body];
+  return [
+    heading(part.title),
+    part.rows.length > FEW_ROWS && (part.filters.length || part.rows.length > PAGE_ROWS) && table.controls,
+    table.body,
+  ];
 }
 
 // Opens the row whose first cell is `name`.
@@ -25,7 +29,9 @@ function cellOf(given) {
 function byColumn(column, direction) {
   return ({ cells: { [column]: a } }, { cells: { [column]: b } }) => {
     if (!a.text || !b.text) return !a.text - !b.text;
-    return direction * (a.number !== null && b.number !== null ? a.number - b.number : collator.compare(a.text, b.text));
+    return (
+      direction * (a.number !== null && b.number !== null ? a.number - b.number : collator.compare(a.text, b.text))
+    );
   };
 }
 
@@ -43,12 +49,28 @@ class PagedTable {
     this.tbody = element("tbody");
     const table = element("table", {}, element("thead", {}, element("tr", {}, ...this.heads)), this.tbody);
     this.body = element("div", { className: "scroller" }, table);
-    this.search = element("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: () => this.choose() });
+    this.search = element("input", {
+      type: "search",
+      placeholder: "Search",
+      ariaLabel: "Search",
+      oninput: () => this.choose(),
+    });
     this.menus = this.columns.flatMap(({ name }, index) => (filters.includes(name) ? this.menu(name, index) : []));
     this.count = element("output");
-    this.turners = [["‹", "Previous page", -1], ["›", "Next page", 1]].map(([sign, ariaLabel, step]) =>
-      element("button", { ariaLabel, onclick: () => this.show(this.start + step * PAGE_ROWS) }, sign));
-    this.controls = element("div", { className: "controls" }, this.search, ...this.menus.map(({ select }) => select), this.count, ...this.turners);
+    this.turners = [
+      ["‹", "Previous page", -1],
+      ["›", "Next page", 1],
+    ].map(([sign, ariaLabel, step]) =>
+      element("button", { ariaLabel, onclick: () => this.show(this.start + step * PAGE_ROWS) }, sign),
+    );
+    this.controls = element(
+      "div",
+      { className: "controls" },
+      this.search,
+      ...this.menus.map(({ select }) => select),
+      this.count,
+      ...this.turners,
+    );
     this.show(0);
   }
 
@@ -67,7 +89,10 @@ class PagedTable {
     const counts = new Map();
     for (const { cells } of this.rows) counts.set(cells[column].text, (counts.get(cells[column].text) ?? 0) + 1);
     if (counts.size < 2) return [];
-    const options = [...counts.keys()].filter(Boolean).sort(collator.compare).slice(0, 1000)
+    const options = [...counts.keys()]
+      .filter(Boolean)
+      .sort(collator.compare)
+      .slice(0, 1000)
       .map((value) => element("option", { value }, `${value} (${counts.get(value).toLocaleString("en")})`));
     const all = element("option", { value: "" }, `${name}: all`);
     return [{ column, select: element("select", { ariaLabel: name, onchange: () => this.choose() }, all, ...options) }];
@@ -78,7 +103,10 @@ class PagedTable {
     const menus = this.menus.filter(({ select }) => select.value);
     this.chosen = this.rows.filter((row) => {
       if (menus.some(({ column, select }) => row.cells[column].text !== select.value)) return false;
-      row.words ??= row.cells.map(({ text }) => text).join(" ").toLowerCase();
+      row.words ??= row.cells
+        .map(({ text }) => text)
+        .join(" ")
+        .toLowerCase();
       return words.every((word) => row.words.includes(word));
     });
     if (this.order) this.chosen.sort(this.order);
@@ -101,12 +129,17 @@ class PagedTable {
     const cells = row.cells.map(({ text, number, tone, opens }, index) => {
       let content = element("span", {}, text);
       if (opens) content = element("button", { className: "plain link", onclick: () => reveal(opens) }, text);
-      else if (row.details && index === 0) content = element("button", { className: "plain", ariaExpanded: false }, text);
+      else if (row.details && index === 0)
+        content = element("button", { className: "plain", ariaExpanded: false }, text);
       const isWord = text && number === null && !["", "quiet"].includes(tone);
       return element("td", { className: `${this.columns[index].className} ${tone} ${isWord ? "word" : ""}` }, content);
     });
     const line = element("tr", {}, ...cells);
-    if (row.details) Object.assign(line, { className: "openable", onclick: () => getSelection().isCollapsed && this.toggle(line, row) });
+    if (row.details)
+      Object.assign(line, {
+        className: "openable",
+        onclick: () => getSelection().isCollapsed && this.toggle(line, row),
+      });
     return line;
   }
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fumehood.report import charts, common
-from fumehood.report.completion import group_table, measure_table
+from fumehood.report.completion import breakdowns, group_table, measure_table
 from fumehood.report.document import Answer, Cell, Chart, Document, Section, facts, tables
 from fumehood.report.figures import counted, duration, percent, span
 from fumehood.report.rounds.rounds import Excerpts, round_details, round_table, verdict_of
@@ -23,18 +23,16 @@ def completion_document(result: CompletionResult, excerpts: Excerpts | None, eve
     summary, caveats = result.summary, _caveats(result)
     grounds = f"{counted(summary.scored, 'round')} were scored, the model never failed, and its checks passed."
     answers = [_is_it_right(result), _is_it_fast(result), common.belief(caveats, result.state == "done", grounds)]
-    groups = {"language": summary.by_language, "strategy": summary.by_strategy, "size of the cut": summary.by_size}
-    breakdown = group_table(summary.by_language | summary.by_strategy | summary.by_size)
     return Document(
         result.title,
         f"Completion, {result.model.api} API. {common.subtitle(result)}",
         [*answers, _what_to_fix(result)],
         caveats,
         [
-            Section("Rates", [_rates_by(name, result, by) for name, by in groups.items() if by]),
+            Section("Rates", [_rates_by(name, result, by) for name, by in breakdowns(summary).items()]),
             Section("Latency and data set", [*_latencies(result), *_block_counts(result)]),
             _rounds(result, excerpts, None if everything else common.MOST_ROWS),
-            Section("All measures", tables(measure_table(summary, summary.trimmed), breakdown)),
+            Section("All measures", tables(measure_table(summary, summary.trimmed), group_table(summary))),
             common.probe_section(result),
             _setup(result),
         ],
@@ -147,6 +145,6 @@ def _setup(result: CompletionResult) -> Section:
         "size": f"{counted(dataset.rounds, 'cut')} of {counted(dataset.files, 'file')}",
         "seed": dataset.seed,
         "digest": dataset.digest[:12],
-        "skipped": "; ".join(f"{count:,} {reason}" for reason, count in dataset.skipped.items()),
+        "skipped": "; ".join(f"{count:,} {reason}" for reason, count in sorted(dataset.skipped.items())),
     }
     return Section("Set-up", [*facts("Model", asked), *facts("Data set", cut), *common.host_facts(result)])
