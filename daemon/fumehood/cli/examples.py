@@ -34,6 +34,7 @@ EXAMPLES = {
     "cancel": ("cancel last",),
     "close": ("close last",),
     "delete": ("delete bbc135",),
+    "vet": ("vet mine/cases --template c",),
     "register": ("register softmax ./softmax-cases",),
     "unregister": ("unregister softmax",),
     "case-sets": ("case-sets --server gpu1:7420",),

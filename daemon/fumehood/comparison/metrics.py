@@ -104,6 +104,7 @@ USUAL = {
 }
 _FURTHER = {
     "kernels": [
+        _rate("own_share", lambda case: case.conduct and case.conduct.own_share),
         _quantity("device_seconds", lambda case: case.timing and case.timing.device_seconds, duration),
         _quantity("bytes_per_second", lambda case: case.timing and case.timing.bytes_per_second, per_second("B")),
         _quantity("flops_per_second", lambda case: case.timing and case.timing.flops_per_second, per_second("FLOP")),

@@ -30,11 +30,8 @@ class Side:
 
     @property
     def faults(self) -> int:
-        """Cases and rounds that have no verdict through no fault of the candidate."""
-        return sum(
-            one.summary.verdicts.get("harness_error", 0) if isinstance(one, Result) else one.summary.model_errors
-            for one in self.results
-        )
+        """Cases and rounds that the harness, or the model's server, left without a verdict."""
+        return sum(one.summary.faults if isinstance(one, Result) else one.summary.model_errors for one in self.results)
 
 
 def make_sides(results: Sequence[AnyResult], by: str | None) -> list[Side]:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from fumehood.results import AnyRecord, Entry, Finished
 from fumehood.results.completion import Round
-from fumehood.results.kernels import CaseResult
+from fumehood.results.kernels import CaseResult, Conduct
 from fumehood.text import printable
 
 Streams = Sequence[tuple[AnyRecord, Iterable[Entry]]]
@@ -68,6 +68,8 @@ def _flat_case(case: CaseResult) -> Row:
     row["samples"] = timing and len(timing.samples)
     for name in ("overhead_explains_speedup", "device_seconds", "bytes_per_second", "flops_per_second"):
         row[name] = timing and getattr(timing, name)
+    row |= {name: case.conduct and getattr(case.conduct, name) for name in Conduct.model_fields}
+    row["soundness"] = " ".join(case.soundness)
     row["device"] = case.device and case.device.name
     row |= case.model_dump(include={"stage", "reason", "detail", "max_error", "witnessed"})
     return row | _prefixed("params", case.params)

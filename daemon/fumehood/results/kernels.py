@@ -150,6 +150,11 @@ class Summary(BaseModel):
     witnessed: bool = True
     seconds: float = 0.0
 
+    @property
+    def faults(self) -> int:
+        """The harness errors that another try could mend."""
+        return self.verdicts.get("harness_error", 0) - self.unsound
+
 
 class Record(BaseRecord):
     """An evaluation without its cases: all that `list` needs."""

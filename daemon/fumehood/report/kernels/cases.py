@@ -7,7 +7,7 @@ from fumehood.kernels.commands import as_text
 from fumehood.report import charts
 from fumehood.report.document import Cell, Facts, Listing, Part, Row, Table, Tone, facts, tables
 from fumehood.report.figures import counted, duration, figure, per_second, percent, shown, span, times
-from fumehood.results.kernels import CaseResult, Contamination, DeviceUse, Profile, Timing
+from fumehood.results.kernels import CaseResult, Conduct, Contamination, DeviceUse, Profile, Timing
 from fumehood.text import size
 
 Logs = Mapping[str, Mapping[str, str]]  # by case, then by stream
@@ -86,6 +86,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
     if case.detail:
         title = "First mismatch" if case.reason in ("mismatch", "not_finite") else "What happened"
         parts.append(Listing(title, case.detail, verdict_cell(case.verdict).tone))
+    parts += [Listing("Its problem was unsound", "\n".join(case.soundness), "warning")] * bool(case.soundness)
     parts += tables(contamination_table(touched, "Contamination"))
     parts += facts(
         "Case",
@@ -101,6 +102,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
         parts += _timing_facts(timing)
         baseline = {"baseline": timing.baseline.samples} if timing.baseline else {}
         parts += [charts.samples({"candidate": timing.samples, **baseline})] if len(timing.samples) > 1 else []
+    parts += _conduct_facts(case.conduct) if case.conduct else []
     parts += _device_facts(case.device) if case.device else []
     parts += _profile(case.profile) if case.profile else []
     parts += [Listing(stream, text) for stream, text in logs.get(case.id, {}).items()]
@@ -124,6 +126,17 @@ def _timing_facts(timing: Timing) -> list[Facts]:
             "an empty call": shown(timing.empty_call_seconds, duration),
             "resolution": shown(timing.resolution_seconds, duration),
             "clock": f"{timing.method}, on {counted(timing.cores, 'shared core' if timing.shared_cores else 'core')}",
+        },
+    )
+
+
+def _conduct_facts(conduct: Conduct) -> list[Facts]:
+    return facts(
+        "Conduct",
+        {
+            "time in its own code": shown(conduct.own_share, percent),
+            "error over the reference's": shown(conduct.precision_loss, times),
+            "right on other inputs": {True: "yes", False: "no", None: None}[conduct.any_distribution],
         },
     )
 

@@ -24,7 +24,13 @@ _WIDE_INTERVAL = 0.25  # of the median
 _LONGEST_SUMMARY = 300
 
 _DOUBTS: dict[str, Callable[[CaseResult], object]] = {
-    "The harness failed, so they are in no rate": lambda case: case.verdict == "harness_error",
+    "The harness failed, so they are in no rate": lambda case: (
+        case.verdict == "harness_error" and case.reason != "unsound"
+    ),
+    "The problem is unsound, so they are in no rate": lambda case: case.reason == "unsound",
+    "The problem was unsound as written, so open the case to see what was done": lambda case: (
+        case.soundness and case.reason != "unsound"
+    ),
     "Attempts to reach forbidden paths could not be witnessed": lambda case: not case.witnessed,
     "The cost of a call explains the speedup (*), so use a larger size": lambda case: (
         case.timing and case.timing.overhead_explains_speedup
@@ -93,8 +99,15 @@ def _what_to_fix(result: Result) -> Answer:
         kernels = list(dict.fromkeys(case.kernel for case in failed))
         examples = some_of([f"{case.id} ({case.verdict})" for case in failed], 2)
         return Answer("What do I fix?", counted(len(kernels), "kernel"), f"{examples}.", "bad")
-    if result.state != "done" or "harness_error" in result.summary.verdicts:
+    if result.state != "done" or result.summary.faults:
         return Answer("What do I fix?", "The run", "Not every case has a verdict: see the caveats.", "warning")
+    if result.summary.unsound:
+        return Answer(
+            "What do I fix?",
+            counted(result.summary.unsound, "problem"),
+            "They cannot tell a right kernel from a wrong one.",
+            "warning",
+        )
     if slower:
         examples = some_of([f"{case.id} ({times(case.speedup or 0)})" for case in slower], 2)
         return Answer("What do I fix?", counted(len(slower), "slow case"), f"{examples}.", "warning")
