@@ -3,7 +3,7 @@ GPU_PYTHON ?= 3.12
 OUTPUT ?= gpu-check
 BIN := .venv/bin
 PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
-TEST_PACKAGES := cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
+TEST_PACKAGES := chromium cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
 .PHONY: demo test lint bench gpu-check gpu-kit setup setup-dev lock
@@ -11,6 +11,7 @@ DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo d
 # Two of the example's cases are meant to fail, so status 1 is its success.
 demo: setup
 	$(BIN)/fumehood run examples/snapshot examples/cases || [ $$? = 1 ]
+	$(BIN)/fumehood report last --output demo.html
 
 test: lint
 	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup

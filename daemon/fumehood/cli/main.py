@@ -8,13 +8,15 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import complete, devices, evaluate, inspect, operate, vet
+from fumehood.cli import compare, complete, devices, evaluate, inspect, operate, report, start, vet
+from fumehood.cli.examples import add_examples
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+app.command()(start.init)
 app.command()(evaluate.run)
 app.command()(complete.complete)
 app.command()(complete.cut)
@@ -24,6 +26,9 @@ app.command()(evaluate.probe)
 app.command()(devices.devices)
 app.command("list")(inspect.list_evaluations)
 app.command()(inspect.show)
+app.command()(report.report)
+app.command()(compare.compare)
+app.command()(report.export)
 app.command()(inspect.logs)
 app.command()(inspect.fetch)
 app.command()(inspect.cancel)
@@ -33,9 +38,11 @@ app.command()(vet.vet)
 app.command()(vet.register)
 app.command()(inspect.unregister)
 app.command()(inspect.case_sets)
+app.command()(start.schema)
 app.command()(operate.serve)
 app.command()(operate.credentials)
 app.command()(operate.install_service)
+add_examples(app)
 
 
 def _print_version(wanted: bool) -> None:
