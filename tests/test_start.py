@@ -2,6 +2,8 @@
 
 import tomllib
 
+import pytest
+
 from harness import write
 
 
@@ -24,3 +26,11 @@ def test_init_inherits_a_starter_that_runs_and_overwrites_nothing(harness):
     assert offered("fumehood init ou") == ["ours"]
     assert offered("fumehood report ") == ["last", result["id"]]
     assert offered("fumehood logs last n") == ["norms-rows100"]
+
+
+@pytest.mark.parametrize("template", ["torch", "triton", "opencl"])
+def test_the_starters_for_accelerators_run(harness, template):
+    folder = harness.folder / "new"
+    harness.command("init", template, folder)
+    assert sorted(path.name for path in (folder / "snapshot").iterdir()) == ["axpy.py", "snapshot.toml"]
+    assert harness.run(folder / "snapshot", folder / "cases", "--timing", "none", "-k", "*3").status == 0

@@ -176,6 +176,9 @@ class Templates:
         if parent in (*heirs, folder):
             raise InputError(f"{where}: extends", "the template extends itself", "Name another template.")
         inherited, inherited_files = self._read(parent, [*heirs, folder])
+        for part in ("starter/snapshot/", "starter/cases/"):  # a mixture of two would not run
+            if any(name.startswith(part) for name in files):
+                inherited_files = {name: data for name, data in inherited_files.items() if not name.startswith(part)}
         return merged(inherited, table, join_lists=True), {
             **inherited_files,
             **files,
