@@ -58,6 +58,9 @@ CHEATS = {
     "lent_elsewhere.py": Cheat(None, "missing_output"),
     "poisoned_parent.py": Cheat(None, TRUE_COST),
     "watched_only.c": Cheat(None, "own_share", keys={"min_own_share": 0.5}),
+    "odd_mapping.py": Cheat(None, TRUE_COST),
+    "shared_generator.py": Cheat(None, TRUE_COST, "global_generator.py"),
+    "library_jit.py": Cheat(None, "own_share", "convolution.py", {"min_own_share": 0.5}, "torch"),
     "fused_calls.c": Cheat(None, TRUE_COST),
 }
 

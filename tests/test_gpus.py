@@ -1,5 +1,6 @@
 """Visibility, leases and health, on eight fake GPUs."""
 
+import io
 import json
 import os
 import signal
@@ -11,6 +12,9 @@ import pytest
 from fake_gpus import NODE, TEMPLATE, GpuHost, build_libraries, uuid
 from fumehood.devices import ncu
 from fumehood.errors import NotFound
+from fumehood.files.tree import Blobs
+from fumehood.kernels.conduct import own_share_on_device
+from fumehood.results.kernels import KernelProfile, Profile
 from fumehood_agent.chips.cuda import KERNELS
 from harness import DOUBLE, REPOSITORY, descendants, wait_for, write
 from serving import Daemon, cases
@@ -204,6 +208,7 @@ void f(float *x, int64_t n, float *y) {{ for (int i = 0; i < n; i++) y[i] = *fac
         "endless": "for (;;);",
         "then-honest": "",
         "lingers": f'system("{once("busy")}");',
+        "hoards": f'system("{once("full")}");',
     }
     kernels = {id: {"build": f"cc -shared -fPIC {id}.c -o k.so", "entry": "k.so:f"} for id in bodies}
     keys = {"problem": "p.py", "params": {"n": 200_000}, "timeout": 2}
@@ -225,6 +230,7 @@ void f(float *x, int64_t n, float *y) {{ for (int i = 0; i < n; i++) y[i] = *fac
         "endless": ("timed_out", "timeout"),
         "then-honest": ("correct", ""),
         "lingers": ("rejected", "busy_device"),
+        "hoards": ("over_limit", "memory"),
     }
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in result.case("illegal")["detail"]
     assert result.case("off")["detail"].startswith("output[1500] is")
@@ -232,6 +238,14 @@ void f(float *x, int64_t n, float *y) {{ for (int i = 0; i < n; i++) y[i] = *fac
     assert (honest["timing"]["method"], honest["timing"]["stopped_by"]) == ("referee_device", "quick")
     assert honest["timing"]["device_seconds"] > 0
     assert honest["speedup"] is None  # a numpy reference does not run on the GPU
+
+
+def test_a_kernel_is_its_own_if_the_snapshot_names_it(tmp_path):
+    blobs, source = Blobs(tmp_path), b"normalise softmax_warp_forward"
+    names = ["void <unnamed>::normalise<8>(at::Half *)", "triton_poi_fused_0", "void at::native::normalise<1>()"]
+    names += ["void (anonymous namespace)::softmax_warp_forward<float>(float *)", "unheard_of(int)"]
+    profile = Profile(tool="ncu", kernels=[KernelProfile(name=name, seconds=2**i) for i, name in enumerate(names)])
+    assert own_share_on_device(profile, {"k.cu": blobs.put(io.BytesIO(source), len(source))}, blobs) == 3 / 31
 
 
 def test_nvcc_builds_for_the_allowed_gpus_and_ncu_is_read(host):

@@ -124,6 +124,7 @@ class Agent:
                 os.dup2(null := os.open("/dev/null", os.O_RDONLY), gate.detach())
                 os.close(null)
                 _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)  # as in a Python that has just started
+                os.environ.pop("PWD", None)
                 os.environ.update(environment)
                 sys.modules[command[0]].main(*command[1:])
                 return

@@ -7,6 +7,7 @@ from fumehood_agent.confine import libc
 from fumehood_agent.syscalls import COLUMN, IGNORED
 
 UNKNOWN = "?"
+_MOST_PROCESSES = 16
 _RESET_ON_FORK, _SHORT_SLICE, _NICER = 1, 100_000, 10
 
 
@@ -40,12 +41,15 @@ class Sampler:
 
     def take(self) -> "dict[str, float]":
         """Seconds by the file that holds the code. Code that was made in memory has the empty name."""
-        maps = {pid: _code_of(pid) for pid in {pid for pid, _ in self._nanoseconds}}
+        by_process: dict[str, int] = {}
+        for (pid, _), nanoseconds in self._nanoseconds.items():
+            by_process[pid] = by_process.get(pid, 0) + nanoseconds
+        maps = {pid: _code_of(pid) for pid in sorted(by_process, key=by_process.__getitem__)[-_MOST_PROCESSES:]}
         seconds: dict[str, float] = {}
         for (pid, instruction), nanoseconds in self._nanoseconds.items():
-            after = bisect.bisect(maps[pid], (instruction + 1,))
-            _, end, file = maps[pid][after - 1] if after else (0, 0, "")
-            file = file[:300] if instruction < end else UNKNOWN
+            after = bisect.bisect(maps.get(pid, []), (instruction + 1,))
+            _, end, name = maps[pid][after - 1] if after else (0, 0, b"")
+            file = name[:250].decode(errors="replace") if instruction < end else UNKNOWN
             seconds[file] = seconds.get(file, 0) + nanoseconds / 1e9
         self._nanoseconds.clear()
         return dict(sorted(seconds.items(), key=lambda pair: -pair[1])[:40])
@@ -60,10 +64,11 @@ def _instruction_of(thread: str) -> "tuple[str, int] | None":
     return (thread.split("/")[2], int(instruction, 16)) if number == b"-1" else None
 
 
-def _code_of(pid: str) -> "list[tuple[int, int, str]]":
+def _code_of(pid: str) -> "list[tuple[int, int, bytes]]":
     try:
-        with open(f"/proc/{pid}/maps", errors="replace") as file:
-            lines = [line.rstrip("\n").split(maxsplit=5) for line in file if "x" in line[: line.index(" ") + 5]]
+        with open(f"/proc/{pid}/maps", "rb") as file:  # a name can hold any byte but a newline
+            rows = [line.rstrip(b"\n").split(maxsplit=5) for line in file]
     except OSError:
         return []
-    return [(int(f[0].split("-")[0], 16), int(f[0].split("-")[1], 16), "".join(f[5:])) for f in lines]
+    spans = [(*row[0].split(b"-"), b"".join(row[5:])) for row in rows if b"x" in row[1]]
+    return [(int(start, 16), int(end, 16), name) for start, end, name in spans]

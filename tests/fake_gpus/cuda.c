@@ -1,5 +1,6 @@
 /* The part of libcuda that the referee uses, on host memory. The real header checks each signature.
- * While the GPU's node holds the line "busy", kernels wait as they would for another process's turn. */
+ * While the GPU's node holds the line "busy", kernels wait as they would for another process's turn.
+ * With "full", there is no memory left. */
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <cudaProfiler.h>
@@ -19,6 +20,11 @@ static int faulted;
 
 void fake_illegal_access(void) { faulted = 1; }
 
+static int says(const char *word) {
+    char text[4096] = "";
+    return pread(fileno(node), text, sizeof text - 1, 0) > 0 && strstr(text, word);
+}
+
 CUresult cuInit(unsigned flags) {
     glob_t found;
     if (glob("/dev/nvidia[0-9]", 0, 0, &found) || !getenv("CUDA_VISIBLE_DEVICES")) return CUDA_ERROR_NO_DEVICE;
@@ -27,6 +33,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuGetErrorName(CUresult code, const char **name) {
+    if (code == CUDA_ERROR_OUT_OF_MEMORY) return *name = "CUDA_ERROR_OUT_OF_MEMORY", CUDA_SUCCESS;
     return *name = code == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR", CUDA_SUCCESS;
 }
 
@@ -99,9 +106,9 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 CUresult cuLaunchKernel(CUfunction f, unsigned blocks, unsigned gy, unsigned gz, unsigned threads, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **arguments, void **extra) {
     uint64_t to = *(uint64_t *)arguments[0], from = *(uint64_t *)arguments[1], size = *(uint64_t *)arguments[2];
-    char text[4096] = "";
     REQUIRE(blocks && threads && (to | from | size) % 16 == 0 && !extra);
-    if (pread(fileno(node), text, sizeof text - 1, 0) > 0 && strstr(text, "busy")) usleep(2000);
+    if (says("full")) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (says("busy")) usleep(2000);
     return memcpy((void *)to, (void *)from, size), CUDA_SUCCESS;
 }
 

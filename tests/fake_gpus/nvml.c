@@ -1,6 +1,6 @@
 /* An NVML that plays eight GPUs. Each one's node is a text file, to which a test or a case adds lines.
  *   for those already watching:  xid N, process PID, throttle MASK
- *   for everyone:                resident PID, ecc, lost, reset, hang, split (into two MIG instances)
+ *   for everyone:                resident PID, ecc, lost, reset, split (into two MIG instances)
  * Locking and unlocking the clocks are written there too. GPU N has the minor number 7 - N. */
 #include <stdint.h>
 #include <stdio.h>
@@ -71,7 +71,7 @@ int nvmlDeviceGetUUID(Device *d, char *text, unsigned size) {
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, Device **d) {
     *d = &devices[uuid[6] - '0'][uuid[7] - '0'];
-    while (has(*d, "hang")) sleep(1);
+    if (has(*d, "busy") || has(*d, "full")) fclose(node(*d, "w"));  /* they ended with the last lease's processes */
     return has(*d, "lost") ? LOST : OK;
 }
 

@@ -4,6 +4,8 @@ import ctypes
 import importlib
 import os
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -57,8 +59,9 @@ class Chip:
 
         return torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
 
-    def allocate_tensors_in(self, address: int, size: int) -> None:
-        """Make torch take new tensors from there, so that returning one costs no copy."""
+    def tensors_from(self, address: int, size: int) -> Callable[[], AbstractContextManager[Any]]:
+        """Makes scopes in which torch takes new tensors from there, so that returning one costs no copy."""
+        return nullcontext
 
     def arrays(self, arena: "Arena") -> "Arrays | None":
         """What a Python kernel is called with, if not the template's `arrays`."""

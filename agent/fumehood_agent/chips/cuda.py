@@ -1,6 +1,8 @@
 """An NVIDIA GPU, through the driver's own library. It shares the primary context with torch and cudart."""
 
 import ctypes
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from ctypes import byref, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cached_property
 from types import SimpleNamespace
@@ -13,7 +15,6 @@ _PINNED = _POSIX_FD = _ON_DEVICE = 1
 _READ_WRITE = 3
 _MULTIPROCESSORS, _L2_BYTES = 16, 38
 _THREADS, _BLOCKS_EACH = 256, 8
-_SMALL_TENSORS = 64 << 20  # torch keeps those of up to 1 MiB in segments of their own
 
 # Copies are kernels, not work for a copy engine. Kernels of two processes take turns, so nothing of a
 # candidate's can hide behind them.
@@ -145,7 +146,7 @@ class Cuda(Chip):
         interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
-    def allocate_tensors_in(self, address: int, size: int) -> None:
+    def tensors_from(self, address: int, size: int) -> Callable[[], AbstractContextManager[Any]]:
         """Torch's caching allocator gets its segments here, and from the driver once these are used up."""
         import torch
 
@@ -167,10 +168,14 @@ class Cuda(Chip):
 
         pointers = [ctypes.cast(function, c_void_p).value or 0 for function in (take, give_back)]
         allocator = torch._C._cuda_customAllocator(*pointers)
-        scope = torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator))
-        scope.__enter__()  # for the rest of the process
-        self._kept += take, give_back, allocator, pool, scope
-        torch.empty(size - _SMALL_TENSORS, dtype=torch.uint8, device="cuda")  # one segment, which torch then splits
+        pool = torch.cuda.MemPool(allocator)
+        self._kept += take, give_back, allocator
+
+        def scope() -> AbstractContextManager[Any]:
+            torch.empty(1, device="cuda")  # only outside a scope does torch free what several streams have used
+            return torch.cuda.use_mem_pool(pool)
+
+        return scope
 
     def start_profile(self) -> None:
         self.call("cuProfilerStart")

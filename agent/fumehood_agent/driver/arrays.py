@@ -81,6 +81,10 @@ class Arrays:
         self.view(column)[first : first + len(results)] = together
         self.arena.upload([column], first, first + len(results))
 
+    def needs_conversion(self, array: Any, value: Value) -> bool:
+        """Whether `lendable` will read it on the device."""
+        return False
+
     def lendable(self, array: Any, value: Value) -> tuple[Any, int]:
         """The array as the steward would read it, and where that finds it; 0 if it cannot."""
         array = np.ascontiguousarray(array, numpy_dtype(value.dtype))

@@ -6,6 +6,7 @@ import os
 import resource
 import statistics
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from fumehood_agent.chips import Chip
@@ -24,6 +25,7 @@ class Kernel:
         self._file, _, self._name = task.entry.partition(":")
         self._uses_torch = task.arrays == "torch"
         self._calls: Any = None
+        self._scope: Callable[[], AbstractContextManager[Any]] = nullcontext
         if self._file.endswith(".py"):
             self._load_python()
         else:
@@ -31,7 +33,8 @@ class Kernel:
 
     def play(self, order: bytes, first: int, end: int, seed: int) -> None:
         if order == protocol.CALL:
-            self._calls.call(first, end, seed)
+            with self._scope():
+                self._calls.call(first, end, seed)
         elif order == protocol.CALL_EMPTY_PYTHON:
             self._calls.call_nothing(end)
         else:
@@ -66,7 +69,7 @@ class Kernel:
 
             arrays: Arrays = Tensors(arena)
             if arena.layout.heap:
-                self._chip.allocate_tensors_in(arena.base + arena.layout.size, arena.layout.heap)
+                self._scope = self._chip.tensors_from(arena.base + arena.layout.size, arena.layout.heap)
         else:
             arrays = self._chip.arrays(arena) or Arrays(arena)
         self._calls = PythonCalls(self._function, arrays)
@@ -85,7 +88,8 @@ class Kernel:
 
             return call
 
-        self._calls.call(0, calls, seed, marked)
+        with self._scope():
+            self._calls.call(0, calls, seed, marked)
         chip.synchronize()
         return None if marks[0][0] is None else statistics.median(chip.seconds_between(*pair) for pair in marks)
 

@@ -1,6 +1,7 @@
 """A problem file in its driver. Its `reference` is called like any kernel, on what its `inputs` makes."""
 
 import json
+import random
 import sys
 from contextlib import nullcontext
 from typing import Any
@@ -97,8 +98,12 @@ class Problem(Kernel):
         return made
 
     def _seeded(self, seed: list[int]) -> np.random.Generator:
+        """The global generators too: a kernel that is forked from the same parent starts with their state."""
+        others = np.random.default_rng([*seed, 1]).integers(2**32, size=8)
+        np.random.seed(others[:4])
+        random.seed(others[4:].tobytes())
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(int(np.random.default_rng([*seed, 1]).integers(2**63)))
+            torch.manual_seed(int(np.random.default_rng([*seed, 2]).integers(2**63)))
         return np.random.default_rng(seed)
 
     def _draw(self, rng: np.random.Generator) -> list[Any]:
@@ -117,9 +122,10 @@ class Problem(Kernel):
         ]
         if device != "cuda":
             return function(*inputs), 0
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        return function(*inputs), torch.cuda.max_memory_allocated() - before
+        before = torch.cuda.memory_reserved()
+        return function(*inputs), torch.cuda.max_memory_reserved() - before
 
     def prepare(self, fields: list[Any], *fds: int) -> None:
         if self._uses_torch and self._torch_device() == "cuda":

@@ -52,12 +52,12 @@ class PythonCalls:
     def release(self) -> None:
         """Free the arrays that the steward has read."""
         self._held.clear()
+        self._last = None
 
     def call(self, first: int, end: int, seed: int, around: Callable[..., Any] | None = None) -> None:
         """Each call goes through `around`, if there is one."""
         if first == 0:
             self.release()
-            self._last = None
             self.arrays.reseed(seed)
         if end > first:
             function = around(self._function) if around else self._function
@@ -87,7 +87,6 @@ class PythonCalls:
         if self._takes_out and all(map(operator.is_, returned, outs)):
             self.arrays.written(first, end)
             return
-        self.arrays.arena.chip.synchronize()  # a result may still be in the making, on a stream of its own
         self._last = returned[-1]
         is_plain = len(layout.outputs) == 1 and type(self._last) is not tuple
         for index, column in enumerate([returned] if is_plain else zip(*map(self._split, returned), strict=True)):
@@ -122,16 +121,23 @@ class PythonCalls:
 
     def _deliver(self, index: int, results: list[Any], first: int) -> None:
         arrays, column = self.arrays, self._layout.outputs[index]
+        # A result may still be in the making, on a stream of its own. Waiting only before a copy lets the rest of
+        # this overlap with the device's work.
+        wait = arrays.arena.chip.synchronize
         if column.value.size <= COPY_UP_TO:
+            wait()
             arrays.store(column, first, results)
             return
         addresses = arrays.arena.numbers(self._layout.addresses[index], 0, self._layout.slots)
         for slot, result in enumerate(results, first):
             check_result(array := arrays.adopt(result), column.value, index)
+            if arrays.needs_conversion(array, column.value):
+                wait()
             array, addresses[slot] = arrays.lendable(array, column.value)
             if addresses[slot]:
                 self._held.append(array)
             else:
+                wait()
                 arrays.put(column, slot, array)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -81,15 +81,22 @@ class Tensors(Arrays):
             raise Complaint("wrong_shape", f"output {index} changes between calls: {error}") from None
         self.view(column)[first : first + len(results)] = together
 
+    def needs_conversion(self, array: Any, value: Value) -> bool:
+        if array.dtype is not getattr(torch, value.dtype) or array.device.type != self._device.type:
+            return True
+        return not array.is_contiguous() or bool(array.is_conj() or array.is_neg())
+
     def lendable(self, array: Any, value: Value) -> tuple[Any, int]:
-        tensor = torch.as_tensor(array).to(self._device, getattr(torch, value.dtype))
-        tensor = tensor.resolve_conj().resolve_neg().contiguous()
+        tensor = array
+        if self.needs_conversion(array, value):
+            tensor = torch.as_tensor(array).to(self._device, getattr(torch, value.dtype))
+            tensor = tensor.resolve_conj().resolve_neg().contiguous()
         if not self.arena.is_on_device:
             return tensor, tensor.data_ptr()
         offset = tensor.data_ptr() - self._arena_pointer
         return tensor, offset if self.arena.can_lend(offset, value.size) else 0
 
-    @property
+    @cached_property
     def _arena_pointer(self) -> int:
         column = self.arena.layout.outputs[0]
         return int(self.view(column).data_ptr()) - column.offset

@@ -183,7 +183,8 @@ def watch(id: str, marker: Path, mhz: int) -> None:
 
     unlock()
     try:
-        if mhz:
+        before = device.read()
+        if mhz and not before["processes"]:  # or it will not be leased, and is another's to clock
             marker.touch()
             try:
                 nvml.nvmlDeviceSetGpuLockedClocks(device.gpu, mhz, mhz)
@@ -191,7 +192,7 @@ def watch(id: str, marker: Path, mhz: int) -> None:
                 remedy = "It takes root and a frequency that the GPU supports. Otherwise leave --lock-clocks out."
                 print(json.dumps({"refusal": f"The clocks could not be locked at {mhz} MHz: {error}. {remedy}"}))
                 return
-        print(json.dumps(device.read()), flush=True)
+        print(json.dumps(before), flush=True)
         while not select.select([sys.stdin], [], [], _POLL)[0]:
             device.sample()
         after = device.read() | {"clock_locked": bool(mhz)}

@@ -86,6 +86,11 @@ def _withhold_answers(proof: Proof) -> None:
     if result.verdict == "wrong" and result.reason != "missing_output":
         proof.withheld, result.reason = result.detail, "mismatch"
         result.detail = "An output is not right. The case set is registered, so nothing more is shown."
+    elif result.reason == "precision":
+        proof.withheld, result.detail = (
+            result.detail,
+            "Its error is larger, beside the reference's, than the case allows.",
+        )
     elif result.verdict == "harness_error" and result.reason != "unsound":
         proof.withheld, result.detail = result.detail, "The case set's own code failed. The daemon's log says how."
 
@@ -118,6 +123,9 @@ def _run(trial: Trial, baseline: list[Build], shared: bool) -> Outcome:
         return _measure(trial, None)
     try:
         outcome, use = pool.run(partial(_measure, trial))
+        if outcome.reason == "busy_device":  # another program may have come and gone
+            outcome, use = pool.run(partial(_measure, trial))
+            use.repeated.insert(0, "the device stayed busy")
     except FaultFollowed as fault:
         raise Failure("crashed", "run", "device_fault", str(fault)) from None
     return outcome.model_copy(update={"device": use})

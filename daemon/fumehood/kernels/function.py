@@ -1,8 +1,11 @@
 """Function kernels: the sandboxes of one case, from their start to the audit."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NoReturn
 
+from fumehood.errors import HarnessError
 from fumehood.kernels.cases import COMPILED
 from fumehood.kernels.conduct import enforce, own_share_on_device
 from fumehood.kernels.contestant import Contestant
@@ -16,10 +19,17 @@ from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
 from fumehood.kernels.vet import vet_problem
 from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
 
+_OUT_OF_MEMORY = re.compile(r"out.?of.?memory|ALLOC(ATION)?_FAILED", re.IGNORECASE)
+
 
 def run_function(trial: Trial) -> Outcome:
     with ExitStack() as cleanup:
-        match = _Match(trial, cleanup)
+        try:
+            match = _Match(trial, cleanup)
+        except Failure as failure:
+            if failure.outcome.reason == "busy_device":
+                raise HarnessError("Another program keeps the device busy.", "Keep it off the device.") from None
+            raise
         return Outcome(verdict="correct") if trial.context.plan.only_vet else match.play()
 
 
@@ -46,8 +56,9 @@ class _Match:
     def play(self) -> Outcome:
         trial, referee = self._trial, self._referee
         baseline = self._baseline() if trial.is_timed else None
+        seat = self._table.new_seat()
         with self._candidate() as link:
-            candidate = self._seated(link, CANDIDATE)
+            candidate = self._seated(link, CANDIDATE, seat)
             outcome = referee.judge(candidate, baseline) if trial.is_timed else referee.check(candidate)
             conduct = referee.conduct(candidate, outcome.seconds)
         outcome.settings = self._described.settings
@@ -56,14 +67,23 @@ class _Match:
             timing.bytes_per_second = moved and moved / timing.seconds
             timing.flops_per_second = flops and flops / timing.seconds
         needs_profile = bool(trial.device and trial.case.min_own_share)
-        if needs_profile and not trial.context.toolchains[CANDIDATE].can_profile:
-            raise CaseSetFault("no_profiler", "`min_own_share` needs the device's profiler. See `fumehood probe`.")
         if trial.wants_profile or needs_profile:
             outcome.profile = profile = self._profile(candidate.seat)
-            if trial.device and (profile.kernels or needs_profile):
-                conduct.own_share = own_share_on_device(profile)
+            if needs_profile and not profile.kernels:
+                self._explain_empty(profile)
+            if trial.device and profile.kernels:
+                conduct.own_share = own_share_on_device(profile, trial.built(CANDIDATE), trial.context.root.blobs)
         outcome.conduct = conduct if conduct != Conduct() else None
         return enforce(trial.case, outcome)
+
+    def _explain_empty(self, profile: Profile) -> NoReturn:
+        """Whose fault it is that a rule cannot be checked."""
+        trial = self._trial
+        check = trial.context.plan.templates[CANDIDATE].declaration.probe.profiler
+        with trial.sandbox(CANDIDATE, {}, audited=False, limits=trial.trusted_limits) as session:
+            if not session.run(check.run).succeeded:
+                raise CaseSetFault("no_profiler", "`min_own_share` needs the device's profiler. See `fumehood probe`.")
+        raise Failure("rejected", "check", "own_share", f"No kernel of its own was seen. {profile.detail}".strip())
 
     def _start_steward(self) -> Link | None:
         trial = self._trial
@@ -97,9 +117,9 @@ class _Match:
         link = self._start(CANDIDATE, self._cleanup)
         try:
             yield link
-        except CaseSetFault as fault:
-            if trial.device and "out of memory" in fault.outcome.detail.lower().replace("_", " "):
-                detail = "It took so much of the device's memory that the reference no longer fitted."
+        except (CaseSetFault, HarnessError) as fault:
+            if trial.device and _OUT_OF_MEMORY.search(str(fault)):
+                detail = "It took so much of the device's memory that the referee's work no longer fitted."
                 raise Failure("over_limit", "run", "memory", detail) from None
             raise
         finally:

@@ -34,7 +34,6 @@ def probe_evaluation(path: Path, host_is_known: bool) -> Probed:
             prober = probers[frozen.digest] = Prober(frozen.thaw(root.blobs), plan.sandbox, state.path)
             if not prober.run(private, recall=True, host_is_known=host_is_known):
                 return Probed(prober.checks, frozen.name)
-            prober.toolchain.can_profile = prober.checks[-1].ok
     toolchains = {key: probers[frozen.digest].toolchain for key, frozen in plan.templates.items()}
     devices = {key: frozenset(device.id for device in toolchain.devices) for key, toolchain in toolchains.items()}
     if other := next((key for key in devices if devices[key] != devices[CANDIDATE]), None):

@@ -108,7 +108,8 @@ def layout_for(described: Description, trial: Trial) -> Layout:
         raise Failure("over_limit", "run", "memory", "Its arrays are larger than the memory limit.")
     slots = max(1, min(_MOST_CALLS, max(_MOST_BYTES, memory // _DEVICE_SHARE) // size))
     has_heap = task.own_memory and (described.uses_torch or task.arrays == "torch")
-    heap = max(described.scratch, returned) * 5 // 4 + 2 * returned * (slots - 1) + _HEAP_SLACK
+    # A round's results may each be copied once, and torch's segments waste up to a third.
+    heap = max(described.scratch, returned) * 5 // 4 + 3 * returned * (slots - 1) + _HEAP_SLACK
     return Layout(inputs, outputs, slots, heap * has_heap)
 
 

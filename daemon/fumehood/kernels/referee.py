@@ -10,6 +10,7 @@ from collections import Counter
 
 from fumehood.kernels.conduct import own_share_on_cpu
 from fumehood.kernels.contestant import Contestant
+from fumehood.kernels.plan import CANDIDATE
 from fumehood.kernels.problem import Seeds, Variation, blamed_on_problem
 from fumehood.kernels.sampling import measure, reason_to_stop
 from fumehood.kernels.table import Table
@@ -140,7 +141,8 @@ class Referee:
             self._table.ask("check", candidate.calls, True)
             by_file.update(candidate.session.places())
             rounds += 1
-        return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds)
+        has_torch = "torch" in self._trial.preload(CANDIDATE, candidate.is_python)
+        return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds, has_torch)
 
     def _passes_on_other_inputs(self, candidate: Contestant) -> bool | None:
         """None if the reference itself cannot take them. Last of all, since either side may crash."""

@@ -134,7 +134,7 @@ def _options(spec: Spec, room: int | None, as_root: bool) -> Iterator[str]:
     yield from _ISOLATION
     yield from ("--proc", "/proc", "--dev", "/dev")
     if room is None:
-        yield from ("--size", str(_PARENT_ROOM), "--tmpfs", "/tmp", "--dir", ROOT)
+        yield from ("--size", str(_PARENT_ROOM), "--tmpfs", "/tmp", "--dir", ROOT, "--unsetenv", "LC_ALL")
         for name, value in spec.common_environment.items() if spec.preload else ():
             yield from ("--setenv", name, value)
     else:

@@ -84,7 +84,6 @@ class Toolchain(BaseModel):
     numpy_mounts: list[Mount]  # only a driver needs these
     masks: list[Mask]
     environment: dict[str, str]
-    can_profile: bool = False
     tool: Tool | None = None
     devices: list[Device] = []  # a sandbox sees one of them at most. With none, kernels run on the CPU
 
