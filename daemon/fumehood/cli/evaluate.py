@@ -13,8 +13,13 @@ from fumehood.sandbox.kinds import SandboxKind
 
 
 def run(
-    snapshot: Annotated[Path, typer.Argument(help="The kernels: a folder, .tar.gz or .zip with snapshot.toml.")],
-    cases: Annotated[str, typer.Argument(help="The case set: likewise with cases.toml, or @NAME if it is registered.")],
+    snapshot: Annotated[
+        Path,
+        typer.Argument(help="The kernels: a folder, .tar.gz or .zip with snapshot.toml; or a benchmark's solutions."),
+    ],
+    cases: Annotated[
+        str, typer.Argument(help="The case set: likewise with cases.toml, @NAME if it is registered, or a benchmark.")
+    ],
     case: Annotated[
         list[str] | None,
         typer.Option("--case", "-k", metavar="PATTERN", help="Only the ids that match, like 'sort-*'."),

@@ -15,7 +15,7 @@ from fumehood.text import printable
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from fumehood.results import AnyRecord, Entry
+    from fumehood.results import AnyRecord, Entry, Result
 
 CaseArgument = Annotated[str, typer.Argument(help="A finished case's id.")]
 _ARTIFACTS = "artifacts/"
@@ -130,19 +130,34 @@ def case_sets(
 def print_result(record: "AnyRecord", entries: Iterable["Entry"], as_json: bool, everything: bool) -> None:
     from fumehood.results import Result, assembled, json_chunks
 
-    if as_json:
+    if record.kind == "kernels":
+        result = assembled(record, entries)
+        assert isinstance(result, Result)
+        _print_kernel_result(result, as_json, everything)
+    elif as_json:
         sys.stdout.writelines(json_chunks(record, entries))
         print()
-    elif record.kind == "completion":
+    else:
         from fumehood.report.completion import show_completion
 
         show_completion(o.console(), record)
-    else:
-        from fumehood.report.terminal import show_result
 
-        result = assembled(record, entries)
-        assert isinstance(result, Result)
-        show_result(o.console(), result, everything)
+
+def _print_kernel_result(result: "Result", as_json: bool, everything: bool) -> None:
+    scores = None
+    if result.cases and "benchmark" in result.cases[0].params:
+        from fumehood.importers.scores import ScoredResult, scores_of
+
+        scores = scores_of(result)
+    if as_json:
+        print((ScoredResult(**dict(result), scores=scores) if scores else result).model_dump_json(indent=2))
+        return
+    from fumehood.report.benchmarks import show_scores
+    from fumehood.report.terminal import show_result
+
+    show_result(o.console(), result, everything)
+    if scores:
+        show_scores(o.console(), scores)
 
 
 def _print_state(record: "AnyRecord", as_json: bool) -> None:

@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from fumehood import __version__
-from fumehood.cli import complete, devices, evaluate, inspect, operate, vet
+from fumehood.cli import benchmarks, complete, devices, evaluate, inspect, operate, vet
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-app.command()(evaluate.run)
+app.command()(benchmarks.taking_benchmarks(evaluate.run))
 app.command()(complete.complete)
 app.command()(complete.cut)
 app.command()(complete.judge)
@@ -24,13 +24,15 @@ app.command()(evaluate.probe)
 app.command()(devices.devices)
 app.command("list")(inspect.list_evaluations)
 app.command()(inspect.show)
+app.command()(benchmarks.scores)
 app.command()(inspect.logs)
 app.command()(inspect.fetch)
 app.command()(inspect.cancel)
 app.command()(inspect.close)
 app.command()(inspect.delete)
-app.command()(vet.vet)
-app.command()(vet.register)
+app.command("import")(benchmarks.import_benchmark)
+app.command()(benchmarks.taking_benchmarks(vet.vet))
+app.command()(benchmarks.taking_benchmarks(vet.register))
 app.command()(inspect.unregister)
 app.command()(inspect.case_sets)
 app.command()(operate.serve)

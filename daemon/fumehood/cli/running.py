@@ -22,6 +22,14 @@ DetachOption = Annotated[bool, typer.Option("--detach", help="With --server: pri
 KERNELS, COMPLETION = "fumehood.kernels.execute", "fumehood.completion.steps"
 
 
+class Concluded(typer.Exit):
+    """The end of a command, and the evaluation that it ran."""
+
+    def __init__(self, door: "o.Door", record: "AnyRecord") -> None:
+        super().__init__(status_of(record))
+        self.door, self.record = door, record
+
+
 def check_fits(server: str | None, jobs: int | None, detach: bool) -> None:
     if server and jobs:
         raise InputError("--jobs", "a daemon has its own number of jobs", "Leave it out, or give it to `serve`.")
@@ -116,7 +124,7 @@ def conclude(door: "o.Door", record: "AnyRecord", as_json: bool) -> typer.Exit:
         print_result(record, door.stream(record.id)[1], as_json, everything=False)
     else:
         print(record.model_dump_json(indent=2) if as_json else record.id)
-    return typer.Exit(status_of(record))
+    return Concluded(door, record)
 
 
 def status_of(record: "AnyRecord") -> int:

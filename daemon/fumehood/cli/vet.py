@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def vet(
-    cases: Annotated[str, typer.Argument(help="The case set: a folder, .tar.gz or .zip, or @NAME.")],
+    cases: Annotated[str, typer.Argument(help="The case set: a folder, .tar.gz or .zip, @NAME, or a benchmark.")],
     case: Annotated[
         list[str] | None, typer.Option("--case", "-k", metavar="PATTERN", help="Only the ids that match.")
     ] = None,
@@ -59,7 +59,7 @@ def vet(
 
 def register(
     name: Annotated[str, typer.Argument(help="What submitters will call it, after an @.")],
-    cases: Annotated[Path, typer.Argument(help="The case set: a folder, .tar.gz or .zip.")],
+    cases: Annotated[Path, typer.Argument(help="The case set: a folder, .tar.gz or .zip, or a benchmark.")],
     vet: Annotated[bool, typer.Option(help="Vet it now. Each evaluation also vets the cases that it runs.")] = True,
     templates: o.TemplatesOption = None,
     state: o.StateOption = o.DEFAULT_STATE,

@@ -1,0 +1,128 @@
+"""Which part of a benchmark to take, at which sizes and under which rules."""
+
+import ast
+import fnmatch
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from fumehood.errors import InputError, suggestion
+
+Rules = Literal["strict", "own"]
+Precision = Literal["fp32", "fp16", "bf16"]
+Problem = TypeVar("Problem")
+
+_SETTING = re.compile(r"(?:([^=:]+):)?\s*([^\W\d]\w*)\s*=(.+)", re.DOTALL)
+_OWN_KEYS = ("id", "kernel", "problem", "params", "matrix", "inputs", "expect")
+
+
+class Identity(NamedTuple):
+    """What a problem can be chosen by."""
+
+    levels: tuple[str, ...]
+    names: tuple[str, ...]
+    number: int | None = None
+
+    def matches(self, pattern: str) -> bool:
+        if self.number is not None and (numbers := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", pattern)):
+            return int(numbers[1]) <= self.number <= int(numbers[2] or numbers[1])
+        return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for name in self.names)
+
+    def is_in(self, level: str) -> bool:
+        return plain_level(level) in map(plain_level, self.levels)
+
+
+class Setting(NamedTuple):
+    problems: str
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Choices:
+    """As they are written on the command line."""
+
+    levels: Sequence[str] = field(default_factory=list)
+    problems: Sequence[str] = field(default_factory=list)
+    sizes: Sequence[str] = field(default_factory=list)
+    max_size: int | None = None
+    precision: Precision | None = None
+    rules: Rules = "strict"
+    each: Sequence[str] = field(default_factory=list)
+
+    def choose(self, problems: list[Problem], identify: Callable[[Problem], Identity]) -> list[Problem]:
+        known = [(problem, identify(problem)) for problem in problems]
+        for option, wanted, fits in (
+            ("--level", words(self.levels), Identity.is_in),
+            ("--problem", words(self.problems), Identity.matches),
+        ):
+            for word in wanted:
+                if not any(fits(identity, word) for _, identity in known):
+                    there = [i.levels if option == "--level" else i.names[:1] for _, i in known]
+                    names = list(dict.fromkeys(name for some in there for name in some))
+                    remedy = f"{suggestion(word, names)}There are {shortlist(names)}."
+                    raise InputError(option, f"nothing in the benchmark matches {word[:200]!r}", remedy)
+            known = [pair for pair in known if not wanted or any(fits(pair[1], word) for word in wanted)]
+        return [problem for problem, _ in known]
+
+    def sizes_for(self, identity: Identity, names: Iterable[str]) -> dict[str, Any]:
+        """Of the sizes that this problem has. A later setting wins."""
+        names = set(names)
+        return {s.name: s.value for s in self._settings if s.name in names and identity.matches(s.problems)}
+
+    def check_sizes_exist(self, problems: list[tuple[Identity, list[str]]]) -> None:
+        """A misspelt size would leave everything at full size without a word."""
+        for setting in self._settings:
+            names = sorted({name for identity, own in problems if identity.matches(setting.problems) for name in own})
+            if setting.name not in names:
+                remedy = f"{suggestion(setting.name, names)}Their sizes are {shortlist(names) or 'none'}."
+                among = "" if setting.problems == "*" else f" that matches {setting.problems!r}"
+                raise InputError("--set", f"no chosen problem{among} has the size {setting.name!r}", remedy)
+
+    @cached_property
+    def case_keys(self) -> dict[str, Any]:
+        keys = {}
+        for pair in self.each:
+            key, equals, value = map(str.strip, pair.partition("="))
+            if not equals or key in _OWN_KEYS:
+                remedy = f"Write it like timeout=30. The benchmark itself gives {', '.join(_OWN_KEYS)}."
+                raise InputError("--each", f"{pair[:200]!r} does not set a case's limit or rule", remedy)
+            try:
+                keys[key] = tomllib.loads(f"value = {value}")["value"]
+            except (ValueError, RecursionError):
+                keys[key] = value
+        return keys
+
+    @cached_property
+    def _settings(self) -> list[Setting]:
+        return [_setting(text) for text in self.sizes]
+
+
+def words(options: Sequence[str]) -> list[str]:
+    return [word.strip() for option in options for word in option.split(",") if word.strip()]
+
+
+def plain_level(level: str) -> str:
+    """1, L1 and level1 are the same."""
+    return re.sub(r"^(level|l)[_ ]?(?=\d+$)", "", level.lower())
+
+
+def shortlist(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _setting(text: str) -> Setting:
+    match = _SETTING.fullmatch(text.strip())
+    try:
+        value = ast.literal_eval(match[3].strip() if match and len(text) <= 1000 else "")
+        parts = value if isinstance(value, list | tuple) else [value]
+        if match and all(isinstance(part, int | float) and abs(part) < 2**63 for part in parts):
+            return Setting((match[1] or "*").strip(), match[2], json.loads(json.dumps(value)))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        pass
+    remedy = "Write it like batch_size=2, shape=(8,8) or level1-19:dim=1024."
+    raise InputError("--set", f"{text[:200]!r} does not give a size a number or a tuple of numbers", remedy)

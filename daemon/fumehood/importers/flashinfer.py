@@ -1,0 +1,65 @@
+"""flashinfer-bench's data sets: definitions/, workloads/, solutions/ and blob/ under one folder."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from fumehood.errors import InputError
+from fumehood.importers import workloads
+from fumehood.importers.choices import Choices
+from fumehood.importers.definitions import Definition, Workload
+from fumehood.importers.reading import child, files_in
+from fumehood.importers.translation import Translation
+from fumehood.importers.workloads import Problem, Suite
+
+NAME = "flashinfer-bench"
+SOLUTION_FILE = workloads.SOLUTION_FILE
+
+
+def holds(source: Path) -> bool:
+    return _data_set_of(source) is not None
+
+
+def translate(source: Path, solutions: Path | None, choices: Choices) -> Translation:
+    """`source` is the data set, or a folder or a file of its definitions."""
+    top = _data_set_of(source) or source
+    files = files_in(child(source, "definitions") or source, ".json")
+    if not files:
+        raise InputError(source, "it holds no definition", "Put their JSON files in definitions/.")
+    if not (folder := child(top, "workloads")):
+        raise InputError(top, "it has no folder workloads/", "Put a .jsonl file there for each definition.")
+    by_definition: dict[str, list[tuple[str, Workload]]] = defaultdict(list)
+    for path in files_in(folder, ".jsonl"):
+        for where, definition, workload in workloads.read_workloads(path):
+            by_definition[definition or path.stem].append((where, workload))
+    suite = Suite(
+        NAME,
+        [Problem.read(path, "") for path in files],
+        lambda problem: by_definition[problem.definition.name],
+        lambda _: [top],
+        _own_rules,
+        _why_not_comparable,
+    )
+    return workloads.translate(suite, solutions, choices)
+
+
+def _data_set_of(source: Path) -> Path | None:
+    if (inside := child(source, "definitions")) and inside.is_dir():
+        return source
+    path = source.absolute()
+    above = (folder.parent for folder in (path, *path.parents[:3]) if folder.name.lower() == "definitions")
+    return next((top for top in above if child(top, "workloads")), None)
+
+
+def _own_rules(definition: Definition, _: Workload) -> dict[str, Any]:
+    is_low_bit = definition.op_type == "moe" or "moe_fp8_block_scale" in definition.name
+    return {"rtol": 1e-2, "atol": 1e-2, "bound": "larger", "least_matched": 0.95 if is_low_bit else None}
+
+
+def _why_not_comparable(definition: Definition) -> str | None:
+    """These have many right answers, so a comparison with the reference's would fail honest solutions."""
+    if definition.op_type == "sampling":
+        return "a sampler is judged by its distribution, and fumehood compares values"
+    if definition.name.startswith("dsa_topk_indexer"):
+        return "its indices may come in any order, and fumehood compares values"
+    return None

@@ -1,0 +1,147 @@
+"""KernelBench's scores, and the files that its analysis reads."""
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from fumehood.results.benchmarks import Row, hardware_of
+from fumehood.results.completion_tally import pass_at
+from fumehood.results.fast_p import is_faster_than
+from fumehood.results.kernels import CaseResult, Measurement, Result
+
+_PS = (0, 0.5, 0.8, 1, 1.5, 2)
+_KS = (1, 5, 10, 25, 100)
+_EXCESSIVE_SPEEDUP = 10
+_NOT_COMPILED = {"invalid": "compilation_error", "build_failed": "compilation_error", "harness_error": "harness_error"}
+
+
+class _Params(BaseModel):
+    level: int
+    problem: int
+    file: str
+    sample: int
+
+
+Samples = list[tuple[_Params, CaseResult]]  # of one problem, in order
+
+
+def rows(result: Result) -> list[Row]:
+    return [_row(level, list(problems.values())) for level, problems in _levels(result).items()]
+
+
+def files(result: Result) -> dict[str, str]:
+    """Its results are keyed by problem alone, so each of several levels has a folder."""
+    levels = _levels(result)
+    tables: dict[str, Any] = {"baseline_time_torch.json": {}}
+    for level, problems in levels.items():
+        folder = f"level{level}/" if len(levels) > 1 else ""
+        tables[f"{folder}eval_results.json"] = {
+            number: [_entry(params, case, result) for params, case in samples] for number, samples in problems.items()
+        }
+        tables[f"{folder}pass_at_k_results.json"] = _pass_at_k_results(problems)
+        tables["baseline_time_torch.json"][f"level{level}"] = {
+            samples[0][0].file: _baseline(samples, result) for samples in problems.values()
+        }
+    return {name: json.dumps(table, indent=2) + "\n" for name, table in tables.items()}
+
+
+def _levels(result: Result) -> dict[int, dict[int, Samples]]:
+    levels: dict[int, dict[int, Samples]] = defaultdict(lambda: defaultdict(list))
+    pairs = [(_Params.model_validate(case.params), case) for case in result.cases]
+    for params, case in sorted(pairs, key=lambda pair: (pair[0].level, pair[0].problem, pair[0].sample)):
+        levels[params.level][params.problem].append((params, case))
+    return levels
+
+
+def _row(level: int, problems: list[Samples]) -> Row:
+    cases = [case for samples in problems for _, case in samples]
+    is_timed = all(case.speedup for case in cases if case.verdict == "correct")
+
+    def figures(earns: Callable[[CaseResult, float], bool]) -> dict[str, float]:
+        fast = {
+            f"fast_{p}": statistics.fmean(earns(samples[0][1], p) for samples in problems)
+            for p in (_PS if is_timed else _PS[:1])
+        }
+        each = [_pass_at_k(samples, _ks(problems), earns) for samples in problems]
+        return fast | {name: statistics.fmean(one[name] for one in each) for name in each[0]}
+
+    least = figures(is_faster_than)
+    most = figures(lambda case, p: case.verdict == "harness_error" or is_faster_than(case, p))
+    counts = {"problems": len(problems), "samples": len(cases), "correct": sum(c.verdict == "correct" for c in cases)}
+    return Row(name=f"level {level}", counts=counts, figures=least, at_most={} if most == least else most)
+
+
+def _ks(problems: list[Samples]) -> list[int]:
+    fewest = min(map(len, problems))
+    return sorted({k for k in (*_KS, fewest) if k <= fewest})
+
+
+def _pass_at_k(samples: Samples, ks: list[int], earns: Callable[[CaseResult, float], bool]) -> dict[str, float]:
+    passed = sum(earns(case, 0) for _, case in samples)
+    return {f"pass@{k}": pass_at(k, len(samples), passed) for k in ks}
+
+
+def _pass_at_k_results(problems: dict[int, Samples]) -> dict[str, Any]:
+    ks = _ks(list(problems.values()))
+    each = {
+        number: {
+            "total_samples": len(samples),
+            "correct_samples": sum(case.verdict == "correct" for _, case in samples),
+            **_pass_at_k(samples, ks, is_faster_than),
+        }
+        for number, samples in problems.items()
+    }
+    return {
+        "averages": {f"avg_pass@{k}": statistics.fmean(one[f"pass@{k}"] for one in each.values()) for k in ks},
+        "metadata": {
+            "total_problems": len(each),
+            "total_evaluated_samples": sum(one["total_samples"] for one in each.values()),
+            "total_correct_samples": sum(one["correct_samples"] for one in each.values()),
+            "samples_without_a_verdict": sum(c.verdict == "harness_error" for s in problems.values() for _, c in s),
+        },
+        "problems": each,
+    }
+
+
+def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"hardware": hardware_of(case, result), "evaluation": result.id, "verdict": case.verdict}
+    if case.verdict != "correct":
+        kind = "correctness_issue" if case.verdict == "wrong" else _NOT_COMPILED.get(case.verdict, "runtime_error")
+        metadata |= {"reason": case.reason, kind: case.detail}
+    if case.verdict == "wrong" and case.max_error is not None:
+        metadata["max_difference"] = [f"{case.max_error:.6f}"]
+    if (case.speedup or 0) > _EXCESSIVE_SPEEDUP:
+        metadata["excessive_speedup"] = True
+    if case.soundness:
+        metadata["soundness"] = case.soundness
+    own, baseline = _stats(case.timing, case, result), _stats(case.timing and case.timing.baseline, case, result)
+    return {
+        "sample_id": params.sample,
+        "compiled": case.verdict not in _NOT_COMPILED,
+        "correctness": case.verdict == "correct",
+        "metadata": metadata,
+        "runtime": own.get("mean", -1.0),
+        "runtime_stats": own,
+        "ref_runtime": baseline.get("mean", -1.0),
+        "ref_runtime_stats": baseline,
+    }
+
+
+def _baseline(samples: Samples, result: Result) -> dict[str, Any]:
+    """The analysis drops a problem that has no baseline, which would raise fast_p. So an untimed one gets 0."""
+    timed = (_stats(case.timing.baseline, case, result) for _, case in samples if case.timing)
+    return next(filter(None, timed), {"mean": 0.0, "num_trials": 0})
+
+
+def _stats(measured: Measurement | None, case: CaseResult, result: Result) -> dict[str, Any]:
+    """In ms. `mean` is what the analysis divides, so it holds the figure that fumehood scores: the median."""
+    if measured is None:
+        return {}
+    times = [1000 * seconds for seconds in measured.samples]
+    spread = {"std": statistics.pstdev(times), "min": min(times), "max": max(times), "num_trials": len(times)}
+    device = "cuda:0" if case.device else "cpu"
+    return {"mean": 1000 * measured.seconds, **spread, "hardware": hardware_of(case, result), "device": device}

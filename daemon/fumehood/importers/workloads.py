@@ -1,0 +1,220 @@
+"""Turns definitions, workloads and solutions into cases, for flashinfer-bench and SOL-ExecBench alike."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fumehood.errors import InputError, suggestion
+from fumehood.files.schema import validate
+from fumehood.files.tree import digest_of
+from fumehood.importers import blobs
+from fumehood.importers.arithmetic import evaluate
+from fumehood.importers.choices import Choices, Identity
+from fumehood.importers.definitions import Definition, Trace, Workload
+from fumehood.importers.reading import parse_python, read_json, read_json_lines
+from fumehood.importers.solutions import Found, find_solutions, passed_before
+from fumehood.importers.translation import ADAPTERS, BOUND_KERNEL, Translation
+from fumehood_agent.driver.protocol import DTYPES
+
+SOLUTION_FILE = "solution.json"
+_PACKED = ("float4_e2m1", "float4_e2m1fn_x2")
+_HELD = [dtype for dtype in DTYPES if dtype not in ("float128", "complex256")]
+
+
+class Problem(NamedTuple):
+    path: Path
+    definition: Definition
+    group: str  # the folder that it is filed under
+
+    @classmethod
+    def read(cls, path: Path, group: str) -> "Problem":
+        return cls(path, validate(Definition, read_json(path), path), group)
+
+    @property
+    def identity(self) -> Identity:
+        levels = tuple(filter(None, (self.group, self.definition.op_type)))
+        own_name = self.path.parent.name if self.path.name.lower() == "definition.json" else self.path.stem
+        return Identity(levels, (self.definition.name, own_name))
+
+
+@dataclass(frozen=True)
+class Suite:
+    """What differs between the two formats."""
+
+    name: str
+    problems: list[Problem]
+    workloads: Callable[[Problem], list[tuple[str, Workload]]]  # each with its place
+    blob_roots: Callable[[Problem], list[Path]]
+    rules: Callable[[Definition, Workload], dict[str, Any]]  # a case's keys under the benchmark's own rules
+    why_not_comparable: Callable[[Definition], str | None] = lambda _: None
+
+
+def read_workloads(path: Path) -> Iterator[tuple[str, str | None, Workload]]:
+    """The place, the definition if the line names one, and the workload."""
+    for where, table in read_json_lines(path):
+        if "workload" in table:
+            trace = validate(Trace, table, where)
+            yield where, trace.definition, trace.workload
+        else:
+            yield where, None, validate(Workload, table, where)
+
+
+def translate(suite: Suite, solutions: Path | None, choices: Choices) -> Translation:
+    if choices.precision:
+        raise InputError("--precision", f"a definition of {suite.name} states its own dtypes", "Leave it out.")
+    script = (ADAPTERS / "definition_build.py").read_text("utf-8")
+    build = f"python3 -P - <<'END'\n{script}END"
+    made = Translation(suite.name, "definition", SOLUTION_FILE, build, choices, {"timeout": 300})
+    made.originals = [problem.path for problem in suite.problems]
+    _check_names_differ(suite.problems)
+    chosen = choices.choose(suite.problems, lambda problem: problem.identity)
+    choices.check_sizes_exist([(p.identity, _settable_axes(p.definition)) for p in chosen])
+    found: dict[str, list[Found]] = defaultdict(list)
+    if solutions:
+        names = [problem.definition.name for problem in chosen]
+        found = find_solutions(solutions, names)
+        known = {problem.definition.name for problem in suite.problems}
+        made.note("No solution was found for", (name for name in names if name not in found))
+        made.note("Solutions were left out, for want of the definitions", sorted(found.keys() - known))
+        chosen = [problem for problem in chosen if problem.definition.name in found]
+    earlier = passed_before(solutions, made) if solutions else set()
+    for problem in chosen:
+        workloads = suite.workloads(problem)
+        cause = suite.why_not_comparable(problem.definition) or _why_not_held(problem.definition)
+        if cause := cause or (None if workloads else "it has no workloads"):
+            if len(chosen) == 1:
+                raise InputError(problem.path, cause, "Mend it, or choose another definition.")
+            made.notes.append(f"{problem.definition.name} is left out: {cause}.")
+        else:
+            _add_problem(made, suite, problem, workloads, found[problem.definition.name], earlier)
+    if not made.cases:
+        raise InputError(suite.name, "no chosen definition can be run", made.notes[-1])
+    return made
+
+
+def _add_problem(
+    made: Translation,
+    suite: Suite,
+    problem: Problem,
+    workloads: list[tuple[str, Workload]],
+    solutions: list[Found],
+    earlier: set[tuple[str, str, str]],
+) -> None:
+    definition, slug = problem.definition, _slug(problem.definition.name, 64)
+    entrypoint = definition.custom_inputs_entrypoint
+    parse_python(definition.reference, f"{problem.path}: reference", ["run", *filter(None, [entrypoint])])
+    reference, signature = f"references/{slug}.py", f"public/{slug}/signature.json"
+    made.files[reference] = definition.reference.encode()
+    made.files[signature] = definition.model_copy(update={"reference": reference}).model_dump_json(indent=1).encode()
+    kernels = {f"{slug}+{_slug(solution.name, 40)}": solution for solution in solutions}
+    made.solutions |= {kernel: solution.text for kernel, solution in kernels.items()}
+    for where, given in workloads:
+        _check_inputs(definition, given, where)
+        axes, workload = _sized(problem, given, made.choices, where)
+        stored = dict(_stored_inputs(made, definition, workload, axes, suite.blob_roots(problem), where))
+        params = {"definition": definition.name, "axes": axes, "blobs": {n: Path(p).name for n, p in stored.items()}}
+        params["workload"] = workload.model_dump(exclude_unset=True, exclude_none=True)
+        inputs, keys = [signature, *dict.fromkeys(stored.values())], suite.rules(definition, workload)
+        if made.choices.rules != "own":
+            keys.pop("least_matched", None)
+        plain_id = f"{slug}+{_slug(given.uuid, 40)}"
+        for kernel, solution in kernels.items() or [(BOUND_KERNEL, None)]:
+            id = plain_id + kernel.removeprefix(slug) if len(kernels) > 1 else plain_id
+            if id in made.cases:
+                raise InputError(where, f"another workload has the uuid {given.uuid!r}", "Give each its own.")
+            made.add_case(id, kernel, params | ({"solution": solution.name} if solution else {}), inputs, **keys)
+            if solution and (definition.name, solution.name, given.uuid) in earlier:
+                made.passed_before.add(id)
+
+
+def _slug(name: str, most: int) -> str:
+    """As part of a case's id. A name that had to change ends in its digest, and so stays apart from others."""
+    plain = re.sub(r"[^A-Za-z0-9._-]+", "_", name).strip("._-")
+    return name if plain == name and len(name) <= most else f"{plain[: most - 9] or 'x'}-{digest_of(name)[:8]}"
+
+
+def _check_names_differ(problems: list[Problem]) -> None:
+    paths: dict[str, Path] = {}
+    for path, definition, _ in problems:
+        if (other := paths.setdefault(definition.name, path)) != path:
+            raise InputError(
+                path, f"{other} is also named {definition.name!r}", "Rename one, or name its folder alone."
+            )
+
+
+def _why_not_held(definition: Definition) -> str | None:
+    for name, tensor in (*definition.inputs.items(), *definition.outputs.items()):
+        if tensor.dtype in _PACKED and (name in definition.outputs or not tensor.shape):
+            return (
+                f"{name} is {tensor.dtype}, which torch can only hold as an input tensor: it cannot compare such values"
+            )
+        if tensor.dtype not in (*_HELD, *_PACKED):
+            return f"{name} has the dtype {tensor.dtype[:80]!r}, and those known are {', '.join([*_HELD, *_PACKED])}"
+    return None
+
+
+def _settable_axes(definition: Definition) -> list[str]:
+    return [name for name, axis in definition.axes.items() if axis.type != "expr"]
+
+
+def _check_inputs(definition: Definition, workload: Workload, where: str) -> None:
+    for name, how in workload.inputs.items():
+        if name not in definition.inputs:
+            remedy = f"{suggestion(name, definition.inputs)}Its inputs are {', '.join(definition.inputs)}."
+            raise InputError(where, f"{definition.name} has no input {name!r}", remedy)
+        if how.type == "custom" and not definition.custom_inputs_entrypoint:
+            raise InputError(where, f"nothing makes the custom input {name}", "Add custom_inputs_entrypoint.")
+
+
+def _sized(problem: Problem, workload: Workload, choices: Choices, where: str) -> tuple[dict[str, int], Workload]:
+    """Every axis, and the workload as it is run."""
+    definition, own = problem.definition, {}
+    for name, axis in definition.axes.items():
+        if axis.type == "var" and name not in workload.axes:
+            raise InputError(where, f"the axis {name!r} has no value", "Add it to `axes`.")
+        if axis.type != "expr":
+            own[name] = workload.axes[name] if axis.type == "var" else axis.value or 0
+    # A stored tensor keeps its shape, and its values often index the other axes.
+    is_free = choices.max_size and all(how.type != "safetensors" for how in workload.inputs.values())
+    wanted = {n: min(own[n], choices.max_size or 0) for n, a in definition.axes.items() if is_free and a.type == "var"}
+    wanted |= choices.sizes_for(problem.identity, own)
+    for name, value in wanted.items():
+        if type(value) is not int or value < 0:
+            raise InputError("--set", f"the axis {name} cannot be {value}", "Give it a whole number.")
+    if changed := {name: value for name, value in wanted.items() if value != own[name]}:
+        # Its trace must not pass for the original's.
+        workload = workload.model_copy(update={"axes": workload.axes | changed, "uuid": f"{workload.uuid}-resized"})
+    axes = own | changed
+    for name, axis in definition.axes.items():
+        if axis.type == "expr":
+            axes[name] = _derived(axis.expression or "", axes, f"{problem.path}: axes.{name}", where)
+    return axes, workload
+
+
+def _derived(expression: str, axes: dict[str, int], where: str, workload: str) -> int:
+    try:
+        value = evaluate(expression, axes)
+        if value < 0 or value != int(value):
+            raise ValueError(f"it comes to {value}")
+    except ValueError as error:
+        raise InputError(where, f"{expression[:200]!r} is no size for {workload}: {error}", "Mend it.") from None
+    return int(value)
+
+
+def _stored_inputs(
+    made: Translation, definition: Definition, workload: Workload, axes: dict[str, int], roots: list[Path], where: str
+) -> Iterator[tuple[str, str]]:
+    """Each input that comes from a file, and its file in the case set."""
+    roots = [*roots, *map(Path, filter(None, [os.environ.get("FLASHINFER_TRACE_DIR")]))]
+    for name, how in workload.inputs.items():
+        if how.type == "safetensors":
+            tensor, path = definition.inputs[name], blobs.locate(how.path or "", roots, where)
+            shape = [axes[axis] for axis in tensor.shape or ()]
+            excerpt = blobs.find_tensor(path, how.tensor_key or "", tensor.dtype, shape)
+            file = f"blobs/{digest_of([definition.name, how.path, how.tensor_key])[:16]}.bin"
+            made.files[file] = excerpt
+            yield name, file

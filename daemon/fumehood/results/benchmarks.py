@@ -1,0 +1,30 @@
+"""What an evaluation of an imported benchmark scores, in that benchmark's terms."""
+
+from pydantic import BaseModel, Field
+
+from fumehood.results.common import Text
+from fumehood.results.kernels import CaseResult, Result
+
+
+class Row(BaseModel):
+    """A level of KernelBench, or one solution of a definition."""
+
+    name: Text
+    counts: dict[str, int]
+    figures: dict[str, float]  # a case without a verdict earns nothing
+    at_most: dict[str, float] = Field(default_factory=dict)  # if every such case had earned all that it could
+
+
+class Scores(BaseModel):
+    benchmark: str
+    rules: Text
+    rows: list[Row]  # none until every case has finished
+    unfinished: int
+    missing: list[str]  # cases for which no solution was given
+    unscored: list[str]  # cases without a verdict: a harness error, or an unsound problem
+
+
+def hardware_of(case: CaseResult, result: Result) -> str:
+    """A case that failed before it had a device is put down to the one that the others had."""
+    device = case.device or next((other.device for other in result.cases if other.device), None)
+    return device.name if device else result.host.cpu or "CPU"
