@@ -78,7 +78,8 @@ def translate(suite: Suite, solutions: Path | None, choices: Choices) -> Transla
         names = [problem.definition.name for problem in chosen]
         found = find_solutions(solutions, names)
         known = {problem.definition.name for problem in suite.problems}
-        made.note("No solution was found for", (name for name in names if name not in found))
+        if solutions.is_dir():
+            made.note("No solution was found for", (name for name in names if name not in found))
         made.note("Solutions were left out, for want of the definitions", sorted(found.keys() - known))
         chosen = [problem for problem in chosen if problem.definition.name in found]
     earlier = passed_before(solutions, made) if solutions else set()
