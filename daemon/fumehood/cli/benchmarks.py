@@ -31,7 +31,15 @@ _CHOICES = [
     _option("levels", _Many, flag="--level", metavar="LIST", help="Of a benchmark: only these levels, like 1,2."),
     _option("problems", _Many, flag="--problem", metavar="LIST", help="Only these problems, like 1-10,23 or '*relu*'."),
     _option("sizes", _Many, flag="--set", metavar="[PROBLEM:]SIZE=VALUE", help="Change a size, like batch_size=2."),
-    _option("max_size", int | None, flag="--max-size", min=1, max=2**62, help="Lower every larger size to this."),
+    _option(
+        "max_size",
+        int | None,
+        flag="--max-size",
+        metavar="N",
+        min=1,
+        max=2**31,
+        help="Lower every larger size to this.",
+    ),
     _option("precision", Literal["fp32", "fp16", "bf16"] | None, help="For KernelBench. Default: fp32."),
     _option("rules", Literal["strict", "own"] | None, help="own: the benchmark's rules, without vetting."),
     _option("each", _Many, metavar="KEY=VALUE", help="A key of cases.toml for each of a benchmark's cases."),
@@ -184,14 +192,11 @@ def _result(door: "o.Door", id: str) -> "Result":
 
 def _follow_up(result: "Result", made: "Translation | None", output: Path | None) -> None:
     from fumehood.importers.choices import shortlist
+    from fumehood.importers.remarks import remarks_on
     from fumehood.importers.scores import write_files
 
-    if made:
-        failed = [case.id for case in result.cases if case.verdict not in ("correct", "harness_error")]
-        if refuted := [id for id in failed if id in made.passed_before]:
-            _say(f"These passed the benchmark's own harness, and not this one: {shortlist(refuted)}.")
-        if failed and made.cuda_solutions and not any(case.device for case in result.cases):
-            _say(f"No case ran on a GPU, which the CUDA code in {made.cuda_solutions:,} of the solutions needs.")
+    for remark in remarks_on(result, made) if made else ():
+        _say(remark)
     if len(result.cases) < result.summary.cases and made:
         if output:
             _say(f"Nothing was written to {output}, since not every case has finished.")

@@ -46,6 +46,7 @@ class Sample(NamedTuple):
 class _Earlier(BaseModel):
     sample_id: int = 0
     correctness: bool = False
+    metadata: dict[str, object] = {}
 
 
 _EarlierResults = RootModel[dict[int, list[_Earlier] | _Earlier]]
@@ -179,5 +180,5 @@ def _passed_before(run: Path, level: int, made: Translation) -> Iterator[str]:
             return
         for problem, entries in earlier.items():
             for entry in entries if isinstance(entries, list) else [entries]:
-                if entry.correctness:
+                if entry.correctness and "verdict" not in entry.metadata:  # which only we write
                     yield case_id(level, problem, entry.sample_id)

@@ -10,6 +10,7 @@ from fumehood.files.schema import parse, validate
 from fumehood.importers.choices import shortlist
 from fumehood.importers.definitions import Solution, Trace
 from fumehood.importers.reading import child, files_in, read_json_lines, read_solution
+from fumehood.importers.traces import OUR_FOLDER
 from fumehood.importers.translation import Translation
 
 
@@ -51,7 +52,8 @@ def passed_before(data_set: Path, made: Translation) -> set[tuple[str, str, str]
         for path in files_in(traces, ".jsonl") if (traces := child(data_set, "traces")) else ():
             for where, table in read_json_lines(path):
                 trace = validate(Trace, table, where)
-                if trace.solution and trace.evaluation and trace.evaluation.status == "passed":
+                is_theirs = path.parent.name != OUR_FOLDER
+                if is_theirs and trace.solution and trace.evaluation and trace.evaluation.status == "passed":
                     passed.add((trace.definition, trace.solution, trace.workload.uuid))
     except InputError as error:
         made.notes.append(f"Not all earlier traces are compared. {error}")

@@ -11,6 +11,7 @@ from pydantic import BaseModel, JsonValue
 from fumehood.results.benchmarks import Row, hardware_of
 from fumehood.results.kernels import CaseResult, Result
 
+OUR_FOLDER = "fumehood"  # in traces/
 _SOL = "sol-execbench"
 _BY_REASON = {"wrong_shape": "INCORRECT_SHAPE", "wrong_type": "INCORRECT_DTYPE"}
 _BY_VERDICT = {
@@ -50,7 +51,7 @@ def files(result: Result) -> dict[str, str]:
                 "evaluation": _evaluation(case, status, params.benchmark, result),
             }
             name = re.sub(r"[^\w.-]", "_", case.id.partition("+")[0])
-            lines[f"traces/fumehood/{name}.jsonl"] += json.dumps(trace) + "\n"
+            lines[f"traces/{OUR_FOLDER}/{name}.jsonl"] += json.dumps(trace) + "\n"
     return lines
 
 
@@ -98,10 +99,10 @@ def _evaluation(case: CaseResult, status: str, benchmark: str, result: Result) -
 
 
 def _correctness(case: CaseResult, benchmark: str, result: Result) -> dict[str, Any]:
-    """The relative error is not measured. flashinfer-bench can say so, and SOL-ExecBench can only leave it out."""
-    fields: dict[str, Any] = {} if benchmark == _SOL else {"max_relative_error": "NaN", "max_absolute_error": "NaN"}
-    if case.max_error is not None:
-        fields["max_absolute_error"] = case.max_error
-    if benchmark == _SOL and case.reason == "not_finite":
+    """The relative error is not measured, and so is left out. As NaN, it would hide the trace from their rankings."""
+    fields: dict[str, Any] = {} if case.max_error is None else {"max_absolute_error": case.max_error}
+    if case.reason == "not_finite" and benchmark != _SOL:
+        fields["max_absolute_error"] = "NaN"
+    elif case.reason == "not_finite":
         fields["has_nan" if "NaN" in case.detail else "has_inf"] = True
     return fields | {"extra": {"evaluation": result.id, "case": case.id, "timed": case.timing is not None}}

@@ -23,9 +23,7 @@ ADAPTERS = Path(__file__).parent / "adapters"
 BOUND_KERNEL = "solution"
 _PACKAGE = "fumehood_adapters"
 _CHUNK = 1 << 20
-# These only choose a template and word a note. No verdict depends on them.
 _TRITON = re.compile(rb"(\b|\\n)(import|from) +triton\b")
-_CUDA = re.compile(rb"__global__|cuda_sources|\.cuda\(\)")
 
 
 class Excerpt(NamedTuple):
@@ -63,10 +61,6 @@ class Translation:
             "inputs": ["entry.py", _PACKAGE, *inputs],
             "params": params,
         }
-
-    @property
-    def cuda_solutions(self) -> int:
-        return sum(bool(_CUDA.search(code)) for code in self.solutions.values())
 
     def write_cases(self, folder: Path) -> None:
         """Without solutions it binds its one kernel, so that a snapshot is just the solution's file."""
