@@ -39,7 +39,8 @@ def _relies_on_zeros(function: Callable[..., Any], values: tuple[Any, ...], outp
     results = []
     for filling in (0, 1):
         scratch = [torch.full_like(output, filling) for output in outputs]
-        function(*(value.clone() if isinstance(value, torch.Tensor) else value for value in values), *scratch)
+        with torch.random.fork_rng():  # the real call must still draw what the reference drew
+            function(*(value.clone() if isinstance(value, torch.Tensor) else value for value in values), *scratch)
         if outputs[0].is_cuda:
             torch.cuda.synchronize()
         results.append([output.reshape(-1).view(torch.uint8) for output in scratch])
