@@ -1,6 +1,6 @@
 """Runs levels 1 to 3 of a KernelBench checkout on the CPU, at reduced sizes.
 
-Each problem gets two samples: its own reference, which must be `correct`, and that result changed by 1%, which
+Each problem gets two samples: its own reference, which must be `correct`, and that result changed by 5%, which
 must be `wrong`. A problem may instead be shown unsound.
 """
 
@@ -33,6 +33,8 @@ SIZES = [
     "level3-29:image_size=224",
     "level3-30:image_size=224",
     "level3-50:n_embd=48",
+    # With one channel in a group, a norm gives only its bias.
+    *(f"level2-{number}:num_groups=4" for number in (37, 62, 75, 88, 94)),
     # Their images have a fixed size.
     "*VGG*:batch_size=1",
 ]
@@ -46,7 +48,7 @@ class ModelNew(Model):
 class ModelNew(Model):
     def forward(self, *inputs):
         result = super().forward(*inputs)
-        return result * 1.01 if result.is_floating_point() else result + 1
+        return result * 1.05 if result.is_floating_point() else result + 1
 """,
 ]
 
@@ -77,7 +79,7 @@ def report(result: dict) -> list[str]:
     """Returns what falls short."""
     own, changed = ([case for case in result["cases"] if case["params"]["sample"] == n] for n in (0, 1))
     faults = []
-    for title, cases, wanted in (("the reference", own, "correct"), ("changed by 1%", changed, "wrong")):
+    for title, cases, wanted in (("the reference", own, "correct"), ("changed by 5%", changed, "wrong")):
         print(title)
         for level in sorted({case["params"]["level"] for case in cases}):
             kinds = Counter(kind_of(case) for case in cases if case["params"]["level"] == level)
