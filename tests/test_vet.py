@@ -95,3 +95,10 @@ def test_a_benchmarks_own_tolerances(shared_harness, keys, verdict):
     assert shared_harness.programs({"a": ("(yes 2 | head -n 199; echo 3) >out", case)}, private=files).verdicts == {
         "a": verdict
     }
+
+
+def test_a_guess_that_seldom_fails_meets_the_inputs_that_it_fails_on(harness):
+    seldom = problem("rng.random(99) - (rng.random() < 0.8)", "np.maximum(x, 0)")
+    # With this seed and id, zeros fail at once in the vetting, and pass in the rounds after it.
+    result = harness.functions({"zeros10.py": kernel("0 * x")}, seldom, options=["--timing", "none", "--seed", 1 << 41])
+    assert result.verdicts == {"zeros10": "wrong"}

@@ -49,13 +49,20 @@ class Seeds:
     def __init__(self, seed: int, case: str) -> None:
         self._start = f"{seed} {case}"
         self._is_guessable = seed < _GUESSABLE
-        self._rounds = 0
+        self._rounds = self._marked = 0
         self.setup = self._derived("setup")
 
     def make_secret(self) -> None:
         """A kernel could prepare its answers for a seed that someone chose, so that one decides no score."""
         if self._is_guessable:
             self._start += secrets.token_hex(16)
+
+    def mark(self) -> None:
+        self._marked = self._rounds
+
+    def rewind(self) -> None:
+        """The rounds since the mark come again."""
+        self._rounds = self._marked
 
     def next_round(self) -> tuple[list[int], int]:
         """The secret one of its inputs, and the one that kernels get. Neither tells anything about the other."""

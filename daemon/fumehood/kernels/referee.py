@@ -36,7 +36,7 @@ class Referee:
     def __init__(self, trial: Trial, table: Table, seeds: Seeds, reference: Contestant) -> None:
         self._trial = trial
         self._table = table
-        self._seeds = seeds
+        self.seeds = seeds
         self._reference = reference
         self._baseline: Contestant | None = None  # may be the reference
         self._problem_seconds = 0.0  # for one call
@@ -50,7 +50,7 @@ class Referee:
 
     def rehearse(self, calls: int = 1) -> int:
         """Make inputs and answers. Returns the seed that kernels get with them."""
-        reference, (secret, seed) = self._reference, self._seeds.next_round()
+        reference, (secret, seed) = self._reference, self.seeds.next_round()
         timed = reference.calls if self._baseline is reference else 0
         with blamed_on_problem(self._trial):
             began = time.perf_counter()
@@ -72,7 +72,7 @@ class Referee:
         candidate.calls = self.fewest_calls
         for _ in range(self.fewest_checks - 1):
             self._play(candidate)
-        self._seeds.make_secret()
+        self.seeds.make_secret()
         self._play(candidate)
         return Outcome(verdict="correct", max_error=self._max_error)
 
@@ -81,7 +81,7 @@ class Referee:
         timed = [candidate, *filter(None, [baseline])]
         candidate.calls = self.fewest_calls
         self._warm_up(timed)
-        self._seeds.make_secret()
+        self.seeds.make_secret()
         began, series = time.monotonic(), [contestant.samples for contestant in timed]
         while not (
             stop := reason_to_stop(series, self._trial.case.repeats, time.monotonic() - began, self._trial.is_quick)
@@ -110,7 +110,7 @@ class Referee:
 
     def reference_errors(self) -> list[float] | None:
         with blamed_on_problem(self._trial):
-            errors = self._reference.link.ask("reference_errors", self._seeds.next_round()[0], self.variation)
+            errors = self._reference.link.ask("reference_errors", self.seeds.next_round()[0], self.variation)
         is_sane = isinstance(errors, list) and len(errors) == len(self._table.layout.outputs)
         return errors if is_sane and all(isinstance(error, float) for error in errors) else None
 

@@ -43,6 +43,8 @@ def vet_problem(trial: Trial, table: Table, referee: Referee) -> None:
         raise trial.left_out(f"{findings}, and neither a closer tolerance nor other inputs help")
     if remedies and table.ask("is_noise", referee.reference_errors()):
         raise trial.left_out(f"{findings}, and what remains of the answer is rounding error")
+    # A guess may fail only now and then. The candidate starts on the very inputs that every guess failed on.
+    referee.seeds.rewind()
     if remedies:
         trial.soundness = [f"{findings[0].upper()}{findings[1:]}, so {' and '.join(remedies)}."]
 
@@ -50,6 +52,7 @@ def vet_problem(trial: Trial, table: Table, referee: Referee) -> None:
 def _passing(trial: Trial, table: Table, referee: Referee) -> list[list[str]]:
     """For each output, the guesses that pass in every round."""
     calls, give_up = referee.fewest_calls, time.monotonic() + _PATIENCE
+    referee.seeds.mark()
     seed = referee.rehearse(calls)
     referee.repeat_reference(calls, seed)
     try:
