@@ -144,6 +144,7 @@ def test_files_saved_on_windows_give_the_same_cases(tmp_path, files):
             {},
             "cannot compare",
         ),
+        (SOL | {"definition.json": json.dumps(b.definition(), sort_keys=True)}, None, {}, "in another order"),
         (b.sol_problem(b.definition()), None, {}, "no workloads"),
         (SOL | {"workload.jsonl": "\n{"}, None, {}, "workload.jsonl:2: it cannot be parsed"),
         (SOL, None, {"precision": "fp16"}, "states its own dtypes"),

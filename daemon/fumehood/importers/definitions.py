@@ -18,9 +18,9 @@ Size = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class _Table(BaseModel):
-    """Both projects add keys from time to time, and ignore those that they do not know."""
+    """Both projects add keys from time to time, and ignore those that they do not know. Both take 8.0 for 8."""
 
-    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 def _needs(table: BaseModel, kind: str, keys: dict[str, list[str]]) -> None:

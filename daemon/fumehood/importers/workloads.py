@@ -1,5 +1,6 @@
 """Turns definitions, workloads and solutions into cases, for flashinfer-bench and SOL-ExecBench alike."""
 
+import ast
 import os
 import re
 from collections import defaultdict
@@ -106,8 +107,7 @@ def _add_problem(
     earlier: set[tuple[str, str, str]],
 ) -> None:
     definition, slug = problem.definition, _slug(problem.definition.name, 64)
-    entrypoint = definition.custom_inputs_entrypoint
-    parse_python(definition.reference, f"{problem.path}: reference", ["run", *filter(None, [entrypoint])])
+    _check_reference(definition, f"{problem.path}: reference")
     reference, signature = f"references/{slug}.py", f"public/{slug}/signature.json"
     made.files[reference] = definition.reference.encode()
     made.files[signature] = definition.model_copy(update={"reference": reference}).model_dump_json(indent=1).encode()
@@ -160,6 +160,17 @@ def _why_not_held(definition: Definition) -> str | None:
 
 def _settable_axes(definition: Definition) -> list[str]:
     return [name for name, axis in definition.axes.items() if axis.type != "expr"]
+
+
+def _check_reference(definition: Definition, where: str) -> None:
+    tree = parse_python(definition.reference, where, ["run", *filter(None, [definition.custom_inputs_entrypoint])])
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == "run":
+            names = [parameter.arg for parameter in node.args.args]
+            # A tool that sorts a JSON file's keys does this.
+            if names != list(definition.inputs) and sorted(names) == sorted(definition.inputs):
+                cause = f"run takes {', '.join(names)}, and `inputs` lists them in another order"
+                raise InputError(where, cause, "Reorder `inputs`: their order is that of the arguments.")
 
 
 def _check_inputs(definition: Definition, workload: Workload, where: str) -> None:
