@@ -19,7 +19,7 @@ import pytest
 import typer
 
 from fumehood.cli.examples import EXAMPLES, FIRST_STEPS
-from fumehood.cli.main import app
+from fumehood.cli.main import make_app
 from fumehood.json_schemas import NAMES, schema_text
 from harness import FUMEHOOD, REPOSITORY, write
 from model_server import PROJECT
@@ -27,7 +27,7 @@ from model_server import PROJECT
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 # Later pages use what earlier ones made, and the daemon starts last because it redirects every command.
 ORDER = {"README": -3, "first-steps": -2, "reports": -1, "daemon": 1, "client": 2}
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 
 
 class Block(NamedTuple):

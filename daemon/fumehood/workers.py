@@ -5,6 +5,7 @@ namespace, and bubblewrap's --die-with-parent, which watches a thread, holds.
 """
 
 import fcntl
+import gc
 import os
 import queue
 import resource
@@ -15,9 +16,11 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -46,11 +49,17 @@ class Task:
 
 
 class Workers:
+    """A task goes to the worker that was busy last, whose imports and warm parents are most likely the right ones."""
+
     def __init__(self, count: int, preload: str, on_start: Callable[[int], None] = lambda _: None) -> None:
-        """The workers start now and import `preload`, while the caller does something else."""
+        """The first worker starts now and imports `preload`, while the caller does something else."""
         self.count = count
-        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self._slots = [_Slot(self._tasks, preload, on_start) for _ in range(count)]
+        self._new_slot = partial(_Slot, self._next_for, preload, on_start)
+        self._lock = threading.Lock()
+        self._slots: list[_Slot] = []
+        self._idle: list[_Slot] = []
+        self._waiting: deque[Task] = deque()
+        self.start(1)
 
     def __enter__(self) -> Self:
         return self
@@ -59,19 +68,37 @@ class Workers:
         """Abandons the tasks, and returns when their sandboxes are dead."""
         for slot in self._slots:
             slot.close()
-            self._tasks.put(None)
         for slot in self._slots:
             slot.join()
+        for task in self._waiting:
+            task.done.set_result(None)
+
+    def start(self, wanted: int) -> None:
+        """So many workers in all. The others start when they are needed."""
+        with self._lock:
+            while len(self._slots) < min(wanted, self.count):
+                self._slots.append(slot := self._new_slot())
+                self._idle.insert(0, slot)
 
     def submit(self, task: Task) -> Future[Any]:
-        self._tasks.put(task)
+        self.start(len(self._slots) + (not self._idle))
+        with self._lock:
+            (self._idle.pop().tasks.put if self._idle else self._waiting.append)(task)
         return task.done
+
+    def _next_for(self, slot: "_Slot") -> None:
+        with self._lock:
+            if self._waiting:
+                slot.tasks.put(self._waiting.popleft())
+            else:
+                self._idle.append(slot)
 
 
 class _Slot(threading.Thread):
-    def __init__(self, tasks: queue.SimpleQueue[Task | None], preload: str, on_start: Callable[[int], None]) -> None:
+    def __init__(self, on_free: Callable[["_Slot"], None], preload: str, on_start: Callable[[int], None]) -> None:
         super().__init__(daemon=True)
-        self._tasks = tasks
+        self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._on_free = on_free
         self._preload = preload
         self._on_start = on_start
         self._lock = threading.Lock()
@@ -83,13 +110,19 @@ class _Slot(threading.Thread):
     def run(self) -> None:
         with suppress(OSError):  # the first task tries again, and reports it
             self._connection()
-        while task := self._tasks.get():
+        while task := self.tasks.get():
             task._slot = self
             try:
-                task.done.set_result(self._perform(task))
+                finish = partial(task.done.set_result, self._perform(task))
             except (HarnessError, InputError) as error:
-                task.done.set_exception(error)
+                finish = partial(task.done.set_exception, error)
+            if not self._closing:
+                self._on_free(self)  # first, so that the task which follows from this one finds it free
+            finish()
         self._bury()
+        while not self.tasks.empty():
+            if task := self.tasks.get():
+                task.done.set_result(None)
 
     def interrupt(self, task: Task) -> None:
         with self._lock, suppress(OSError):
@@ -98,6 +131,7 @@ class _Slot(threading.Thread):
 
     def close(self) -> None:
         self._closing = True
+        self.tasks.put(None)
         if task := self._running:
             task.abandon()
 
@@ -175,6 +209,7 @@ def _die_with(lifeline: int) -> None:
 
 def serve(fd: int, preload: str) -> None:
     _die_with(sys.stdin.fileno())
+    gc.set_threshold(50_000)
     __import__(preload)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # an agent keeps two for each thread

@@ -1,48 +1,68 @@
 """The commands. Each imports what it needs when it runs, so that the quick ones stay quick."""
 
+import gc
 import io
 import os
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 
 from fumehood import __version__
-from fumehood.cli import compare, complete, devices, evaluate, inspect, operate, report, start, vet
 from fumehood.cli.examples import add_examples
 from fumehood.cli.options import BAD_INPUT, HOST_FAULT
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+# In the order of the help: each name, and the function of this package behind it.
+_COMMANDS = {
+    "init": "start.init",
+    "run": "evaluate.run",
+    "complete": "complete.complete",
+    "cut": "complete.cut",
+    "judge": "complete.judge",
+    "resume": "evaluate.resume",
+    "probe": "evaluate.probe",
+    "devices": "devices.devices",
+    "list": "inspect.list_evaluations",
+    "show": "inspect.show",
+    "report": "report.report",
+    "compare": "compare.compare",
+    "export": "report.export",
+    "scores": "benchmarks.scores",
+    "logs": "inspect.logs",
+    "fetch": "inspect.fetch",
+    "cancel": "inspect.cancel",
+    "close": "inspect.close",
+    "delete": "inspect.delete",
+    "import": "benchmarks.import_benchmark",
+    "vet": "vet.vet",
+    "register": "vet.register",
+    "unregister": "inspect.unregister",
+    "case-sets": "inspect.case_sets",
+    "schema": "start.schema",
+    "serve": "operate.serve",
+    "credentials": "operate.credentials",
+    "install-service": "operate.install_service",
+}
+_TAKE_BENCHMARKS = ("run", "vet", "register")
 
-app.command()(start.init)
-app.command()(evaluate.run)
-app.command()(complete.complete)
-app.command()(complete.cut)
-app.command()(complete.judge)
-app.command()(evaluate.resume)
-app.command()(evaluate.probe)
-app.command()(devices.devices)
-app.command("list")(inspect.list_evaluations)
-app.command()(inspect.show)
-app.command()(report.report)
-app.command()(compare.compare)
-app.command()(report.export)
-app.command()(inspect.logs)
-app.command()(inspect.fetch)
-app.command()(inspect.cancel)
-app.command()(inspect.close)
-app.command()(inspect.delete)
-app.command()(vet.vet)
-app.command()(vet.register)
-app.command()(inspect.unregister)
-app.command()(inspect.case_sets)
-app.command()(start.schema)
-app.command()(operate.serve)
-app.command()(operate.credentials)
-app.command()(operate.install_service)
-add_examples(app)
+
+def make_app(wanted: str = "") -> typer.Typer:
+    """With only the `wanted` command, if that is one."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(fumehood)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        command = _function(_COMMANDS[name])
+        app.command(name)(_function("benchmarks.taking_benchmarks")(command) if name in _TAKE_BENCHMARKS else command)
+    add_examples(app)
+    return app
+
+
+def _function(path: str) -> Any:
+    module, _, name = path.partition(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +71,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def fumehood(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -65,8 +84,11 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 in every locale
+    gc.set_threshold(50_000)  # imports make many objects, and no garbage
     try:
-        app(prog_name="fumehood")
+        make_app("".join(sys.argv[1:2]))(prog_name="fumehood")
     except (InputError, HarnessError, OSError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else HOST_FAULT)
+    finally:
+        gc.freeze()  # or leaving would walk through them all once more

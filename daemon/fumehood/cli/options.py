@@ -93,4 +93,4 @@ def parse_labels(pairs: list[str] | None) -> dict[str, str]:
 def console() -> "Console":
     from rich.console import Console
 
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    return Console(highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)

@@ -22,9 +22,9 @@ from fumehood.completion.tree import parse, python_error
 from fumehood.errors import InputError, suggestion
 from fumehood.files import intake
 from fumehood.files.members import Member, members
-from fumehood.files.package import Package, real_path
+from fumehood.files.package import Package
 from fumehood.files.permit import Permit
-from fumehood.files.tree import Blobs, Tree
+from fumehood.files.tree import Blobs, Tree, real_path
 from fumehood.results.completion import DatasetInfo
 
 CorpusInput = Path | Package | dict[str, bytes]

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from fumehood.errors import InputError, NotNow
 from fumehood.files.atomic import opened, sync, write_atomically
-from fumehood.files.package import real_path
-from fumehood.files.tree import Blobs
+from fumehood.files.tree import Blobs, real_path
 from fumehood.results.common import FORMAT, BaseRecord
 
 # Names in publish/ that are orders, not cases.

@@ -14,7 +14,7 @@ from fumehood.errors import InputError
 from fumehood.files import intake
 from fumehood.files.permit import ANYTHING, Permit
 from fumehood.files.schema import MAX_DECLARATION, parse
-from fumehood.files.tree import Blobs, Entry, Tree, digest_of
+from fumehood.files.tree import Blobs, Entry, Tree, digest_of, real_path
 
 _INDEX = "package.json"
 
@@ -74,14 +74,6 @@ class Package:
         tree, name, declaration, origin = json.loads((folder / _INDEX).read_bytes())
         tree = {path: Entry(*fields) for path, fields in tree.items()}
         return cls(tree, Blobs(folder), name, Path(name), declaration, origin and Path(origin))
-
-
-def real_path(path: Path) -> Path:
-    """A path that results and plans can hold. A loop of links is left for whoever opens it to report."""
-    real = os.path.realpath(path)
-    if not (real + os.path.abspath(path)).isprintable():
-        raise InputError(path, "its path is not printable UTF-8", "Rename it.")
-    return Path(real)
 
 
 def origin_of(path: Path) -> Path:

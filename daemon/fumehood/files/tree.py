@@ -5,10 +5,12 @@ Nothing submitted is ever unpacked on the host, so no name or link in it can lea
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
+from fumehood.errors import InputError
 from fumehood.files.atomic import draft_of
 
 MAX_FILES = 100_000
@@ -56,6 +58,14 @@ class Blobs:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def real_path(path: Path) -> Path:
+    """A path that results and plans can hold. A loop of links is left for whoever opens it to report."""
+    real = os.path.realpath(path)
+    if not (real + os.path.abspath(path)).isprintable():
+        raise InputError(path, "its path is not printable UTF-8", "Rename it.")
+    return Path(real)
 
 
 def parents(path: str) -> Iterator[str]:

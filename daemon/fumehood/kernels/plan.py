@@ -14,9 +14,9 @@ from fumehood.devices.cores import usable_cores
 from fumehood.devices.host import describe_host
 from fumehood.engine.root import Root, State
 from fumehood.errors import InputError
-from fumehood.files.package import Package, Registered, check_apart, obtain, real_path
+from fumehood.files.package import Package, Registered, check_apart, obtain
 from fumehood.files.permit import ANYTHING, Permit
-from fumehood.files.tree import Blobs, is_within, subtree
+from fumehood.files.tree import Blobs, is_within, real_path, subtree
 from fumehood.kernels.cases import Case, CaseSet, choose, kind_mismatch, load_cases
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.options import Options, TimingMode

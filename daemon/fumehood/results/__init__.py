@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from pydantic import BaseModel
-
+from fumehood.results.common import Model
 from fumehood.results.completion import CompletionRecord, CompletionResult, Round
 from fumehood.results.completion_tally import CompletionTally
 from fumehood.results.kernel_tally import KernelTally
@@ -17,7 +16,7 @@ AnyResult = Result | CompletionResult
 Entry = Finished | Round
 
 
-class Event(BaseModel):
+class Event(Model):
     """A finished case or round, or a new state of the evaluation."""
 
     cursor: int

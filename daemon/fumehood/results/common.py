@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fumehood.errors import InputError
 from fumehood.sandbox.kinds import SandboxKind
@@ -29,7 +29,11 @@ CheckName = Literal[
 ]
 
 
-class CheckResult(BaseModel):
+class Model(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # a command uses few of them
+
+
+class CheckResult(Model):
     check: CheckName
     ok: bool
     detail: Text
@@ -38,14 +42,14 @@ class CheckResult(BaseModel):
     remembered: bool = False
 
 
-class ProbeReport(BaseModel):
+class ProbeReport(Model):
     template: Text
     ok: bool
     probe: list[CheckResult]
     optional: bool = False  # a host need not be able to run a template for accelerators
 
 
-class DeviceStatus(BaseModel):
+class DeviceStatus(Model):
     id: Text
     index: str
     name: Text
@@ -54,12 +58,12 @@ class DeviceStatus(BaseModel):
     templates: list[Text]
 
 
-class Source(BaseModel):
+class Source(Model):
     name: Text
     digest: str
 
 
-class Host(BaseModel):
+class Host(Model):
     name: Text
     system: str
     cpu: str
@@ -69,7 +73,7 @@ class Host(BaseModel):
     sandbox: SandboxKind
 
 
-class BaseRecord(BaseModel):
+class BaseRecord(Model):
     format: int = FORMAT
     id: str
     state: EvaluationState

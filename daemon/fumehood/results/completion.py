@@ -2,22 +2,22 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from fumehood.results.common import BaseRecord, Text
+from fumehood.results.common import BaseRecord, Model, Text
 
 Reason = Literal["", "blank", "syntax", "added_block", "swallowed_block"]
 TestOutcome = Literal["", "passed", "failed", "original_fails", "blank_passes"]
 
 
-class Gap(BaseModel):
+class Gap(Model):
     start: int  # byte offsets
     end: int
     removed: str
     reply: str
 
 
-class Judgement(BaseModel):
+class Judgement(Model):
     """The first two are None where the model gave no reply."""
 
     syntax_ok: bool | None = None
@@ -38,7 +38,7 @@ class Trimmed(Judgement):
     replies: list[str]  # one for each gap
 
 
-class _Place(BaseModel):
+class _Place(Model):
     file: Text
     language: str
     strategy: str
@@ -62,7 +62,7 @@ class Round(Judgement, Gap, _Place):
     error: Text | None = None
 
 
-class Excerpt(BaseModel):
+class Excerpt(Model):
     """The few lines of the original file on each side of a gap."""
 
     before: str
@@ -70,25 +70,25 @@ class Excerpt(BaseModel):
     first_line: int  # the number of the line that `before` starts in
 
 
-class Cut(BaseModel):
+class Cut(Model):
     """The place in the data set that a round's samples share."""
 
     gaps: list[Excerpt]
 
 
-class Rate(BaseModel):
+class Rate(Model):
     rate: float
     interval: tuple[float, float]
     of: int
 
 
-class Group(BaseModel):
+class Group(Model):
     """The measures of some rounds, each from 0 to 1."""
 
     rates: dict[str, Rate] = Field(default_factory=dict)
 
 
-class Speed(BaseModel):
+class Speed(Model):
     mean_seconds: float
     median_seconds: float
     p95_seconds: float
@@ -111,7 +111,7 @@ class CompletionSummary(Group):
     seconds: float = 0.0
 
 
-class Bin(BaseModel):
+class Bin(Model):
     """Files with from `low` to `high` blocks."""
 
     low: int
@@ -124,7 +124,7 @@ class Bin(BaseModel):
         return f"{self.low}-{self.high}" if self.high > self.low else str(self.low)
 
 
-class DatasetInfo(BaseModel):
+class DatasetInfo(Model):
     name: Text
     digest: str  # of the rounds: equal digests mean the same test
     seed: int
@@ -136,7 +136,7 @@ class DatasetInfo(BaseModel):
     histogram: list[Bin] = Field(default_factory=list)
 
 
-class ModelInfo(BaseModel):
+class ModelInfo(Model):
     name: Text
     api: str
     url: Text

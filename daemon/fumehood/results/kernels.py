@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field, FiniteFloat, JsonValue
+from pydantic import Field, FiniteFloat, JsonValue
 
-from fumehood.results.common import FORMAT, BaseRecord, Source, Text
+from fumehood.results.common import FORMAT, BaseRecord, Model, Source, Text
 from fumehood.text import printable
 
 Verdict = Literal[
@@ -36,7 +36,7 @@ class Failure(Exception):
         )
 
 
-class Measurement(BaseModel):
+class Measurement(Model):
     seconds: float
     interval: tuple[float, float]
     confidence: float  # of the interval: 95% or more from six samples up
@@ -60,7 +60,7 @@ class Timing(Measurement):
     flops_per_second: float | None = None
 
 
-class DeviceUse(BaseModel):
+class DeviceUse(Model):
     """The accelerator that a case ran on, and how it fared meanwhile."""
 
     id: Text
@@ -74,7 +74,7 @@ class DeviceUse(BaseModel):
     repeated: list[Text] = Field(default_factory=list)  # why each earlier attempt was dropped
 
 
-class KernelProfile(BaseModel):
+class KernelProfile(Model):
     """One kernel's launches in one call. The last three are shares of the device's peak, from 0 to 1."""
 
     name: Text = Field(max_length=1000)
@@ -85,7 +85,7 @@ class KernelProfile(BaseModel):
     compute_throughput: FiniteFloat | None = None
 
 
-class Profile(BaseModel):
+class Profile(Model):
     """It is collected in the candidate's sandbox, so it is advice, and no part of a score."""
 
     tool: Text
@@ -94,7 +94,7 @@ class Profile(BaseModel):
     counters: dict[Text, FiniteFloat] = Field(default_factory=dict)
 
 
-class Conduct(BaseModel):
+class Conduct(Model):
     """How a correct kernel got its result. Whether that is allowed is for the case set to say."""
 
     own_share: float | None = None  # of its time, in code of its own and not a library's
@@ -102,7 +102,7 @@ class Conduct(BaseModel):
     any_distribution: bool | None = None  # whether it is also right on inputs of other signs and sizes
 
 
-class Outcome(BaseModel):
+class Outcome(Model):
     verdict: Verdict
     seconds: float | None = None
     speedup: float | None = None
@@ -118,7 +118,7 @@ class Outcome(BaseModel):
     soundness: list[Text] = Field(default_factory=list)  # what was unsound in its problem, and what was done
 
 
-class _Identity(BaseModel):
+class _Identity(Model):
     id: str
     kernel: Text = ""
     params: dict[str, JsonValue] = Field(default_factory=dict)
@@ -128,7 +128,7 @@ class CaseResult(Outcome, _Identity):
     witnessed: bool = True
 
 
-class Contamination(BaseModel):
+class Contamination(Model):
     workspace: str
     path: Text
     type: ForbiddenType
@@ -138,7 +138,7 @@ class Contamination(BaseModel):
     found_in: Text = ""  # for an artifact: the file, stdout or stderr
 
 
-class Summary(BaseModel):
+class Summary(Model):
     cases: int = 0
     scored: int = 0
     correct: int = 0
@@ -174,7 +174,7 @@ class Record(BaseRecord):
         return f"{self.snapshot.name} on {self.case_set.name}"
 
 
-class Finished(BaseModel):
+class Finished(Model):
     """A line of results.jsonl."""
 
     position: int  # in the case set's order
@@ -194,7 +194,7 @@ def findings_of(result: Result) -> dict[str, str]:
     return unvetted | {id: text for id, text in found.items() if text}
 
 
-class CaseSetInfo(BaseModel):
+class CaseSetInfo(Model):
     name: str
     digest: str
     cases: int
@@ -202,7 +202,7 @@ class CaseSetInfo(BaseModel):
     unsound: dict[str, Text] = Field(default_factory=dict)  # what vetting found, when it was registered
 
 
-class Proof(BaseModel):
+class Proof(Model):
     """The record that a workspace has finished. It is written once all of its processes are dead."""
 
     format: int = FORMAT

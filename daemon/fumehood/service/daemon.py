@@ -49,6 +49,7 @@ async def serve(config: Config, templates: Templates, delegated_cgroup: bool) ->
             listeners.bind(server, address, config, credentials, held)
         adopt = Cgroups().adopt if delegated_cgroup else lambda _: None
         workers = held.enter_context(Workers(config.jobs or len(usable_cores()), "fumehood.kernels.execute", adopt))
+        workers.start(workers.count)
         secrets = {str(credentials.folder), str(config.credential_files.folder)}
         service = Service(config, state, templates, workers, sorted(secrets))
         held.enter_context(service.engine)
