@@ -4,21 +4,19 @@ import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from common import write
+from common import FUMEHOOD, write
 from fumehood.client import Client
 
 SNAPSHOT = {"snapshot.toml": 'template = "c"\nkernels.nothing.run = "true"'}
 CASES = {"cases.toml": '[[case]]\nid = "case"\nkernel = "nothing"\nrepeats = 1'}
-FUMEHOOD = [sys.executable, "-m", "fumehood"]
 
 
-def report(name: str, job: Callable[[], int], repeats: int) -> None:
+def report(name: str, job: Callable[[], int], repeats: int, own: float) -> None:
     """`job` returns how many cases were correct."""
     samples = []
     for _ in range(repeats + 3):
@@ -27,7 +25,9 @@ def report(name: str, job: Callable[[], int], repeats: int) -> None:
             raise SystemExit(f"{name}: the case was not correct")
         samples.append((time.perf_counter() - began) * 1e3)
     warm = samples[3:]
-    print(f"{name:30} {statistics.median(warm):6.0f} ms {statistics.quantiles(warm, n=20)[-1]:6.0f} ms")
+    median, slow = statistics.median(warm), statistics.quantiles(warm, n=20)[-1]
+    verdict = "met" if median - own <= 50 else "MISSED"
+    print(f"{name:30} {median:6.0f} ms {slow:6.0f} ms, target ≤ 50 ms over the case's own {own:.1f} ms: {verdict}")
 
 
 def main() -> None:
@@ -59,6 +59,7 @@ def main() -> None:
                 while not (state / "inbox").exists() and daemon.poll() is None:
                     time.sleep(0.05)
                 client.register("nothing", cases)
+                own = client.score([SNAPSHOT], "nothing")[0].cases[0].seconds * 1e3
                 print(f"{arguments.sandbox + ', ' + str(arguments.repeats) + ' jobs each':30} {'median':>9} {'95%':>9}")
                 for name, job in {
                     "client, registered case set": lambda: client.score([SNAPSHOT], "nothing")[0].summary.correct,
@@ -66,7 +67,7 @@ def main() -> None:
                     "inbox": by_inbox,
                     "fumehood run --server": by_command,
                 }.items():
-                    report(name, job, arguments.repeats)
+                    report(name, job, arguments.repeats, own)
             finally:
                 daemon.terminate()
 

@@ -153,11 +153,12 @@ def _print_kernel_result(result: "Result", as_json: bool, everything: bool) -> N
     if as_json:
         print((ScoredResult(**dict(result), scores=scores) if scores else result).model_dump_json(indent=2))
         return
-    from fumehood.report.benchmarks import show_scores
     from fumehood.report.terminal import show_result
 
     show_result(o.console(), result, everything)
     if scores:
+        from fumehood.report.benchmarks import show_scores
+
         show_scores(o.console(), scores)
 
 
