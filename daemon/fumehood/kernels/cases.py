@@ -11,7 +11,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
@@ -132,6 +132,14 @@ class CaseEntry(Case):
     matrix: dict[str, list[JsonValue]] = Field(default_factory=dict)
 
 
+class Listed(NamedTuple):
+    """A case in a tenth of the memory, since a case set can have very many."""
+
+    id: str
+    json: str
+    like: Case  # the same but for its id and its parameters
+
+
 class CasesDeclaration(Declaration):
     forbidden: list[AbsolutePath] = Field(default_factory=list, max_length=1000)
     template: str | None = None
@@ -196,11 +204,11 @@ def kind_mismatch(case: Case, kernel: Kernel) -> str | None:
     return None
 
 
-_REMEMBERED: dict[tuple[str, str], tuple[CaseSet, list[Case]]] = {}
+_REMEMBERED: dict[tuple[str, str], tuple[CaseSet, list[Listed]]] = {}
 _REMEMBERED_LOCK = threading.Lock()
 
 
-def load_cases(package: Package, may_be_empty: bool) -> tuple[CaseSet, list[Case]]:
+def load_cases(package: Package, may_be_empty: bool) -> tuple[CaseSet, list[Listed]]:
     """A daemon is given the same case set again and again, so the last few are remembered."""
     declaration = package.declaration_or(DECLARATION)
     key = package.digest, declaration
@@ -216,7 +224,7 @@ def load_cases(package: Package, may_be_empty: bool) -> tuple[CaseSet, list[Case
     return loaded
 
 
-def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Case]]:
+def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Listed]]:
     where, blobs = package.shown_as / declaration, package.blobs
     declared = validate(CasesDeclaration, package.read_table(declaration), where)
     unknown = dict.fromkeys(declared.defaults.keys() - CaseEntry.model_fields.keys())
@@ -228,7 +236,8 @@ def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Case]]:
         kernels=declared.kernels,
         tree=package.tree,
     )
-    cases: dict[str, Case] = {}
+    cases: dict[str, Listed] = {}
+    kinds: dict[str, Case] = {}
     room = MAX_DECLARATION
     for index, table in enumerate(declared.case):
         key = f"case[{index}]"
@@ -238,8 +247,10 @@ def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Case]]:
         case_set.answers.update(filter(None, (entry.problem, entry.baseline_folder, *entry.expect.values())))
         if len(cases) + math.prod(map(len, entry.matrix.values())) > MAX_CASES:
             raise InputError(f"{where}: {key}", f"there are more than {MAX_CASES:,} cases", "Split the case set.")
-        for case in _expanded(entry, where, key):
-            room -= len(case.model_dump_json(exclude_defaults=True))
+        kind = entry.model_dump_json(exclude={"id", "params", "matrix"}, exclude_defaults=True)
+        for whole in _expanded(entry, where, key):
+            case = Listed(whole.id, whole.model_dump_json(exclude_defaults=True), kinds.setdefault(kind, whole))
+            room -= len(case.json)
             if room < 0:
                 cause = f"written out one by one, the cases exceed {MAX_DECLARATION >> 20} MiB"
                 raise InputError(f"{where}: {key}", cause, "Move large parameters to `inputs`, or split the case set.")
@@ -249,7 +260,7 @@ def _load(package: Package, declaration: str) -> tuple[CaseSet, list[Case]]:
     return case_set, list(cases.values())
 
 
-def choose(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
+def choose(cases: list[Listed], patterns: Sequence[str]) -> list[Listed]:
     chosen: set[str] = set()
     ids = [case.id for case in cases]
     for pattern in patterns:

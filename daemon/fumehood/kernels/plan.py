@@ -17,7 +17,7 @@ from fumehood.errors import InputError
 from fumehood.files.package import Package, Registered, check_apart, obtain
 from fumehood.files.permit import ANYTHING, Permit
 from fumehood.files.tree import Blobs, is_within, real_path, subtree
-from fumehood.kernels.cases import Case, CaseSet, choose, kind_mismatch, load_cases
+from fumehood.kernels.cases import Case, CaseSet, Listed, choose, kind_mismatch, load_cases
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.options import Options, TimingMode
 from fumehood.kernels.snapshot import Snapshot, load_snapshot
@@ -83,15 +83,18 @@ def check_case(case: Case, ceiling: Limits | None, where: str) -> None:
             raise InputError(where, f"its `{name}` is above this daemon's ceiling of {most:,.0f}", "Lower it.")
 
 
-def check_chosen(chosen: list[Case], case_set: CaseSet, package: Package, ceiling: Limits | None) -> None:
+def check_chosen(chosen: list[Listed], case_set: CaseSet, package: Package, ceiling: Limits | None) -> list[Case]:
+    """Returns one case of each kind among them."""
+    kinds = {id(case.like): case for case in reversed(chosen)}
     checked = set()
-    for case in chosen:
-        where = f"{package.shown_as / case_set.declaration}: case {case.id!r}"
+    for name, _, case in reversed(kinds.values()):
+        where = f"{package.shown_as / case_set.declaration}: case {name!r}"
         check_case(case, ceiling, where)
         rules = (*case.expect.values(), case.compare, case.dtype, case.has_number_rules, case.equal_nan)
         if rules not in checked:
             check_answers(case, case_set.tree, package.blobs, f"{where}: expect")
             checked.add(rules)
+    return [case.like for case in reversed(kinds.values())]
 
 
 def _freeze(request: Request, root: Root, state: State, templates: Templates) -> Record:
@@ -107,7 +110,7 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
     where = cases.shown_as / case_set.declaration
     chosen = choose(all_cases, options.only)
     request.admit(len(chosen))
-    check_chosen(chosen, case_set, cases, request.ceiling)
+    kinds = check_chosen(chosen, case_set, cases, request.ceiling)
 
     forbidden = [spelling for path in (*case_set.forbidden, *options.forbidden) for spelling in _spellings(Path(path))]
     _check_can_be_hidden(forbidden, f"{where}: forbidden", "Name the folder that holds the data itself.")
@@ -117,20 +120,20 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
         permit(real_path(given))
         check_apart(given, cases.origin)
 
-    files = {_lone_source(case_set, chosen): given} if isinstance(given, bytes) else given
+    files = {_lone_source(case_set, kinds): given} if isinstance(given, bytes) else given
     code = obtain(files, "snapshot", root.blobs, permit.hiding(_spellings(cases.origin) + forbidden))
     candidate = load_snapshot(code, case_set.template, {} if options.only_vet else case_set.kernels)
     declared_in = where if case_set.template else code.shown_as / candidate.declaration
     template = (request.template or _named_template(candidate, templates, declared_in)).freeze(root.blobs)
     snapshots, frozen = {CANDIDATE: candidate}, {CANDIDATE: template}
-    for folder in sorted({case.baseline_folder or "" for case in (all_cases if options.open else chosen)} - {""}):
+    for folder in sorted({case.like.baseline_folder or "" for case in (all_cases if options.open else chosen)} - {""}):
         package = Package(subtree(case_set.tree, folder), root.blobs, folder, cases.shown_as / folder)
         snapshots[folder] = baseline = load_snapshot(package, case_set.template, case_set.kernels)
-        _check_baseline(baseline, [case for case in chosen if case.baseline == folder], package.shown_as)
+        _check_baseline(baseline, [case for case in kinds if case.baseline == folder], package.shown_as)
         own = baseline.template not in (None, candidate.template)
         frozen[folder] = _named_template(baseline, templates, package.shown_as).freeze(root.blobs) if own else template
 
-    used = [name for name in dict.fromkeys(case.kernel for case in chosen) if name in candidate.kernels]
+    used = [name for name in dict.fromkeys(case.kernel for case in kinds) if name in candidate.kernels]
     plan = Plan(
         seed=secrets.randbits(53) if options.seed is None else options.seed,
         chosen=[case.id for case in chosen],
@@ -151,7 +154,7 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
     )
     root.write(root.plan, plan.model_dump_json())
     for case in chosen:
-        root.case_file(case.id).write_text(case.model_dump_json(exclude_defaults=True), "utf-8")
+        root.case_file(case.id).write_text(case.json, "utf-8")
     return Record(
         id=root.id,
         state="queued",

@@ -61,12 +61,38 @@ def assembled(record: AnyRecord, entries: Iterable[Any]) -> AnyResult:
     return Result(**dict(record), cases=[entry.result for entry in ordered], contamination=contamination)
 
 
-def json_chunks(record: AnyRecord, entries: Iterable[Entry]) -> Iterable[str]:
-    """A whole result as JSON. Rounds are streamed, so that their number does not matter."""
+def json_chunks(record: AnyRecord, entries: Iterable[Any]) -> Iterable[str]:
+    """A whole result as JSON. It is streamed, so that the number of cases or rounds does not matter."""
+    yield record.model_dump_json(indent=2).removesuffix("\n}")
     if isinstance(record, Record):
-        yield assembled(record, entries).model_dump_json(indent=2)
-        return
-    yield record.model_dump_json(indent=2).removesuffix("\n}") + ',\n  "rounds": ['
-    for index, entry in enumerate(entries):
-        yield f"{',' * bool(index)}\n    {entry.model_dump_json()}"
-    yield "\n  ]\n}"
+        yield from _cases_in_order(entries)
+    else:
+        yield from _json_list("rounds", (entry.model_dump_json() for entry in entries))
+    yield "\n}"
+
+
+def _cases_in_order(entries: Iterable[Finished]) -> Iterable[str]:
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        places = []
+        for entry in entries:
+            places.append((entry.position, file.tell()))
+            found = ",".join(one.model_dump_json() for one in entry.contamination)
+            file.write(f"{entry.result.model_dump_json()}\n{found}\n".encode())
+
+        def lines(which: int) -> Iterable[str]:
+            for _, offset in sorted(places):
+                file.seek(offset)
+                if line := (file.readline(), file.readline())[which].rstrip():
+                    yield line.decode()
+
+        yield from _json_list("cases", lines(0))
+        yield from _json_list("contamination", lines(1))
+
+
+def _json_list(name: str, items: Iterable[str]) -> Iterable[str]:
+    yield f',\n  "{name}": ['
+    for index, item in enumerate(items):
+        yield f"{',' * bool(index)}\n    {item}"
+    yield "\n  ]"
