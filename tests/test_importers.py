@@ -9,8 +9,9 @@ import benchmark_files as b
 from fumehood.errors import InputError
 from fumehood.importers.choices import Choices
 from fumehood.importers.formats import format_of
-from harness import write
+from harness import REPOSITORY, write
 
+PUBLISHED = REPOSITORY.parent / "shared/samples/kernels"
 SOL = b.sol_problem(b.definition(), b.workload())
 RUN = {b.sample(2): b.model_new("return x")}
 STORED = b.definition(inputs={"x": b.tensor("int32", "rows")})
@@ -173,6 +174,14 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, files, solutions, choices
     source, given = write(tmp_path / "source", files), solutions and write(tmp_path / "solutions", solutions)
     with pytest.raises(InputError, match=message):
         translate(source, given, **choices).write_cases(tmp_path / "cases")
+
+
+@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the benchmarks' own sample files are not beside the repository")
+def test_the_benchmarks_own_samples():
+    assert len(translate(PUBLISHED / "flashinfer-bench").cases) == 43
+    cases = translate(PUBLISHED / "sol-execbench", problems=["flux_rope"]).cases.values()
+    assert {case["params"]["axes"]["half_head_dim"] for case in cases} == {64}
+    assert len({case["params"]["definition"] for case in translate(PUBLISHED / "sol-execbench").cases.values()}) == 4
 
 
 def test_a_sample_cannot_be_a_link_to_another_file_of_the_host(tmp_path):

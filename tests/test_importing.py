@@ -136,13 +136,19 @@ def test_a_kernelbench_run_is_scored_and_written_back(daemon, checkout, tmp_path
 
 
 def test_a_registered_benchmark_is_scored_one_problem_at_a_time(daemon, checkout, tmp_path):
-    done = daemon.command("register", "kb", checkout / "KernelBench", "--max-size", "8")
+    done = daemon.command("register", "kb", checkout / "KernelBench", "--max-size", "8", "--no-vet")
     assert done.stdout == "@kb has 4 cases\n", done.stderr
     (right,) = daemon.client().score([b.model_new("return 0 - x")], "kb", only=["level2-1"], timing="none")
     assert [(case.id, case.verdict) for case in right.cases] == [("level2-1", "correct")]
 
     peek = write(tmp_path, {"mine.py": f"open('{checkout}/KernelBench/level1/2_Negated.py')"}) / "mine.py"
     assert run(daemon, peek, "@kb", "-k", "level1-2")[0].verdicts == {"level1-2": "contaminated"}
+
+
+def test_vet_takes_a_benchmark(daemon, tmp_path):
+    relu = b.NEGATED.replace("-x", "x.relu()").replace("randn", "rand")
+    done = daemon.command("vet", write(tmp_path / "level1", {"19_ReLU.py": relu}), "--max-size", "8")
+    assert done.stdout.startswith("level1-19: A copy of input 0 passes"), done.stderr
 
 
 def test_flashinfer_solutions_become_traces(daemon, tmp_path):
@@ -165,7 +171,7 @@ def test_a_sol_problem_with_every_kind_of_input(daemon, tmp_path):
     stored = {"type": "safetensors", "path": "data/set/blob/p.safetensors", "tensor_key": "places"}
     files = b.sol_problem(PICK, b.workload(inputs={"x": {"type": "custom"}, "places": stored}), folder="L1/pick/")
     files["blob/p.safetensors"] = b.safetensors("places", range(63, 0, -4))
-    files["L1/pick/solution.json"] = b.solution("adds", PICK_BY_ADDING, "pick/rows", languages=["pytorch"])
+    files["L1/pick/solution.json"] = b.solution("adds", PICK_BY_ADDING, "another name", languages=["pytorch"])
     top = write(tmp_path / "sol", files)
     result, done = run(daemon, top / "L1/pick/solution.json", top, "--timing", "quick", "--output", tmp_path)
     assert done.returncode == 0, result["cases"]

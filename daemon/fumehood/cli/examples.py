@@ -10,6 +10,7 @@ EXAMPLES = {
         "run mine/snapshot mine/cases --label agent=me",
         "run attempt.tar.gz cases -k 'softmax-*' --fail-fast --json",
         "run attempt @softmax --server gpu1:7420 --detach",
+        "run runs/my_run KernelBench --level 1 --set batch_size=2 --output runs/my_run",
     ),
     "complete": (
         "complete ~/repo --url http://localhost:8000/v1 --model coder --fim qwen",
@@ -36,8 +37,8 @@ EXAMPLES = {
     "delete": ("delete bbc135",),
     "scores": ("scores last --output runs/mine",),
     "import": ("import KernelBench/level1 relu-cases --problem 19",),
-    "vet": ("vet mine/cases",),
-    "register": ("register softmax ./softmax-cases",),
+    "vet": ("vet mine/cases", "vet KernelBench --level 1 --set batch_size=2"),
+    "register": ("register softmax ./softmax-cases", "register kb KernelBench --level 1,2"),
     "unregister": ("unregister softmax",),
     "case-sets": ("case-sets --server gpu1:7420",),
     "schema": ("schema cases",),

@@ -14,6 +14,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
@@ -25,7 +26,7 @@ def evaluate(expression: str | ast.expr, names: Mapping[str, int]) -> int | floa
         return _value(
             ast.parse(expression.strip(), mode="eval").body if isinstance(expression, str) else expression, names
         )
-    except (SyntaxError, RecursionError, MemoryError):
+    except (SyntaxError, TypeError, RecursionError, MemoryError):
         raise ValueError("it is not an expression") from None
     except ArithmeticError:
         raise ValueError("it divides by zero, or is too large") from None
@@ -43,11 +44,11 @@ def _value(node: ast.expr, names: Mapping[str, int]) -> int | float:
             value = _OPERATORS[type(sign)](_value(operand, names))
         case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _OPERATORS:
             first, second = _value(left, names), _value(right, names)
-            if isinstance(sign, ast.Pow) and abs(second) > 64:
+            if isinstance(sign, ast.Pow | ast.LShift) and abs(second) > 64:
                 raise OverflowError
             value = _OPERATORS[type(sign)](first, second)
         case _:
-            raise ValueError("it holds more than numbers, names and + - * / // % **")
+            raise ValueError("it holds more than numbers, names and + - * / // % ** <<")
     if not isinstance(value, int | float) or not abs(value) < _LARGEST:
         raise OverflowError
     return value

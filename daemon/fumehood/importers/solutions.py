@@ -19,8 +19,11 @@ class Found(NamedTuple):
     text: bytes
 
 
-def find_solutions(given: Path, chosen: list[str]) -> dict[str, list[Found]]:
-    """By definition. `given` is a solution, a folder with some, a data set, or one Python file with `run`."""
+def find_solutions(given: Path, chosen: list[str], homes: dict[Path, str]) -> dict[str, list[Found]]:
+    """By definition. `given` is a solution, a folder with some, a data set, or one Python file with `run`.
+
+    A solution in a definition's own folder, one of `homes`, is for that one: SOL-ExecBench ignores what it says.
+    """
     found: dict[str, list[Found]] = defaultdict(list)
     if given.suffix.lower() == ".py" and not given.is_dir():
         if len(chosen) > 1:
@@ -34,9 +37,10 @@ def find_solutions(given: Path, chosen: list[str]) -> dict[str, list[Found]]:
         # Definitions and settings often lie beside solutions.
         if own_folder or path == given or "solution" in path.name.lower() or table.keys() & {"spec", "sources"}:
             solution = validate(Solution, table, path)
-            if any(other.name == solution.name for other in found[solution.definition]):
+            others = found[homes.get(path.parent.resolve(), solution.definition)]
+            if any(other.name == solution.name for other in others):
                 raise InputError(path, f"another solution is also named {solution.name!r}", "Give each its own name.")
-            found[solution.definition].append(Found(solution.name, text))
+            others.append(Found(solution.name, text))
     if not found:
         raise InputError(given, "it holds no solution", "Name a solution's JSON file, or a folder with some.")
     if found.keys().isdisjoint(chosen):

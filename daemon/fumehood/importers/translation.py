@@ -72,7 +72,7 @@ class Translation:
         common = os.path.commonpath([real_path(path) for path in self.originals])
         declaration: dict[str, Any] = {"forbidden": [common] if common.count("/") > 1 else []}
         if not self.solutions:
-            declaration |= {"template": "torch", "kernels": {BOUND_KERNEL: self._kernel(self.solution_file)}}
+            declaration |= {"template": self._template(), "kernels": {BOUND_KERNEL: self._kernel(self.solution_file)}}
         declaration |= {"defaults": defaults, "case": list(self.cases.values())}
         adapters = [*ADAPTERS.glob(f"{self.adapter}_*.py"), ADAPTERS / "__init__.py", ADAPTERS / "loading.py"]
         functions = "inputs, reference, setup" if self.adapter == "kernelbench" else "inputs, reference"
@@ -88,7 +88,7 @@ class Translation:
         paths = {kernel: f"solutions/{kernel}{Path(self.solution_file).suffix}" for kernel in self.solutions}
         declaration = {
             "name": text.printable(name)[:200],
-            "template": "triton" if any(map(_TRITON.search, self.solutions.values())) else "torch",
+            "template": self._template(),
             "kernels": {kernel: self._kernel(path) for kernel, path in paths.items()},
         }
         files = {paths[kernel]: code for kernel, code in self.solutions.items()}
@@ -97,6 +97,11 @@ class Translation:
     def note(self, what: str, names: Iterable[str]) -> None:
         if listed := shortlist(list(names)):
             self.notes.append(f"{what}: {listed}.")
+
+    def _template(self) -> str:
+        """They differ only without a GPU, where Triton needs its interpreter."""
+        code = [*self.solutions.values(), *(content for content in self.files.values() if isinstance(content, bytes))]
+        return "triton" if any(map(_TRITON.search, code)) else "torch"
 
     def _kernel(self, source: str) -> dict[str, Any]:
         # The others are gone before any code of this one runs: no sample may borrow from another.

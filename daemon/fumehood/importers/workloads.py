@@ -36,9 +36,13 @@ class Problem(NamedTuple):
         return cls(path, validate(Definition, read_json(path), path), group)
 
     @property
+    def has_own_folder(self) -> bool:
+        return self.path.name.lower() == "definition.json"
+
+    @property
     def identity(self) -> Identity:
         levels = tuple(filter(None, (self.group, self.definition.op_type)))
-        own_name = self.path.parent.name if self.path.name.lower() == "definition.json" else self.path.stem
+        own_name = self.path.absolute().parent.name if self.has_own_folder else self.path.stem
         return Identity(levels, (self.definition.name, own_name))
 
 
@@ -77,7 +81,8 @@ def translate(suite: Suite, solutions: Path | None, choices: Choices) -> Transla
     found: dict[str, list[Found]] = defaultdict(list)
     if solutions:
         names = [problem.definition.name for problem in chosen]
-        found = find_solutions(solutions, names)
+        homes = {p.path.parent.resolve(): p.definition.name for p in suite.problems if p.has_own_folder}
+        found = find_solutions(solutions, names, homes)
         known = {problem.definition.name for problem in suite.problems}
         if solutions.is_dir():
             made.note("No solution was found for", (name for name in names if name not in found))
