@@ -1,6 +1,7 @@
 """Turns definitions, workloads and solutions into cases, for flashinfer-bench and SOL-ExecBench alike."""
 
 import ast
+import json
 import os
 import re
 from collections import defaultdict
@@ -115,7 +116,7 @@ def _add_problem(
     _check_reference(definition, f"{problem.path}: reference")
     reference, signature = f"references/{slug}.py", f"public/{slug}/signature.json"
     made.files[reference] = definition.reference.encode()
-    made.files[signature] = definition.model_copy(update={"reference": reference}).model_dump_json(indent=1).encode()
+    made.files[signature] = json.dumps(definition.model_dump() | {"reference": reference}, indent=1).encode()
     kernels = {f"{slug}+{_slug(solution.name, 40)}": solution for solution in solutions}
     made.solutions |= {kernel: solution.text for kernel, solution in kernels.items()}
     for where, given in workloads:
