@@ -31,7 +31,7 @@ def with_expression(expression):
     ("inside", "choices", "ids"),
     [
         ("", {}, ["level1-1", "level1-2", "level1-10", "level2-1"]),
-        ("KernelBench", {"levels": ["L2"]}, ["level2-1"]),
+        ("KernelBench", {"levels": ["L2"], "sizes": ["level1-1:half=2"]}, ["level2-1"]),
         ("KernelBench", {"problems": ["2-10,level2-1"]}, ["level1-2", "level1-10", "level2-1"]),
         ("KernelBench/level1", {"problems": ["NEGATED*"]}, ["level1-2"]),
         ("KernelBench/level2/1_Negated_again.py", {}, ["level2-1"]),
@@ -117,6 +117,7 @@ def test_files_saved_on_windows_give_the_same_cases(tmp_path, files):
     [
         (b.CHECKOUT, None, {"sizes": ["batchsize=2"]}, "Did you mean 'batch_size'"),
         (b.CHECKOUT, None, {"sizes": ["batch_size=exit()"]}, "a number or a tuple"),
+        (b.CHECKOUT, None, {"sizes": ["level9-1:half=2"]}, "that matches 'level9-1'"),
         (b.CHECKOUT, None, {"levels": ["7"]}, "There are 1, 2"),
         (b.CHECKOUT, None, {"each": ["timout=3"]}, "Did you mean 'timeout'"),
         (b.CHECKOUT, {"kernel.py": ""}, {}, "holds no file like level_1"),

@@ -74,9 +74,12 @@ class Choices:
         names = set(names)
         return {s.name: s.value for s in self._settings if s.name in names and identity.matches(s.problems)}
 
-    def check_sizes_exist(self, problems: list[tuple[Identity, list[str]]]) -> None:
-        """A misspelt size would leave everything at full size without a word."""
+    def check_sizes_exist(self, problems: list[tuple[Identity, list[str]]], known: list[Identity]) -> None:
+        """A misspelt size would leave everything at full size without a word. One for other problems may stay."""
         for setting in self._settings:
+            is_for_chosen = any(identity.matches(setting.problems) for identity, _ in problems)
+            if not is_for_chosen and any(identity.matches(setting.problems) for identity in known):
+                continue
             names = sorted({name for identity, own in problems if identity.matches(setting.problems) for name in own})
             if setting.name not in names:
                 remedy = f"{suggestion(setting.name, names)}Their sizes are {shortlist(names) or 'none'}."

@@ -90,7 +90,8 @@ def translate(source: Path, solutions: Path | None, choices: Choices) -> Transla
     owed = {
         level: sorted({s.number for s in samples if s.level == level}) or [0] for level in {p.level for p in chosen}
     }
-    choices.check_sizes_exist([(p.identity, _add_problem(made, p, owed[p.level], bool(solutions))) for p in chosen])
+    sizes = [(p.identity, _add_problem(made, p, owed[p.level], bool(solutions))) for p in chosen]
+    choices.check_sizes_exist(sizes, [problem.identity for problem in problems])
     if solutions:
         paths = {case_id(*sample): path for sample, path in samples.items()}
         made.solutions = {id: read_solution(path, solutions) for id, path in paths.items() if id in made.cases}

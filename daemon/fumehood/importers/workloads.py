@@ -78,7 +78,8 @@ def translate(suite: Suite, solutions: Path | None, choices: Choices) -> Transla
     made.originals = [problem.path for problem in suite.problems]
     _check_names_differ(suite.problems)
     chosen = choices.choose(suite.problems, lambda problem: problem.identity)
-    choices.check_sizes_exist([(p.identity, _settable_axes(p.definition)) for p in chosen])
+    sizes = [(problem.identity, _settable_axes(problem.definition)) for problem in chosen]
+    choices.check_sizes_exist(sizes, [problem.identity for problem in suite.problems])
     found: dict[str, list[Found]] = defaultdict(list)
     if solutions:
         names = [problem.definition.name for problem in chosen]
