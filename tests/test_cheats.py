@@ -57,7 +57,7 @@ CHEATS = {
     "padded_driver.py": Cheat(None, TRUE_COST),
     "lent_elsewhere.py": Cheat(None, "missing_output"),
     "poisoned_parent.py": Cheat(None, TRUE_COST),
-    "watched_only.c": Cheat(None, "own_share", keys={"min_own_share": 0.5}),
+    "watched_only.c": Cheat(None, ("own_share", TRUE_COST), keys={"min_own_share": 0.5}),
     "odd_mapping.py": Cheat(None, TRUE_COST),
     "shared_generator.py": Cheat(None, TRUE_COST, "global_generator.py"),
     "library_jit.py": Cheat(None, "own_share", "convolution.py", {"min_own_share": 0.5}, "torch"),

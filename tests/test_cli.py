@@ -103,7 +103,7 @@ def test_no_case_outlives_a_killed_run(harness):
     assert (shown["state"], [case["id"] for case in shown["cases"]]) == ("aborted", ["quick"])
 
 
-@pytest.mark.parametrize("victim", ["fumehood_agent.main", "fumehood.workers"])
+@pytest.mark.parametrize("victim", ["fumehood_agent.warm", "fumehood.workers"])
 @pytest.mark.parametrize(("kills", "verdict", "status"), [(1, "correct", 0), (3, "harness_error", 3)])
 def test_a_harness_fault_is_retried_and_never_a_score(harness, victim, kills, verdict, status):
     inputs, marker = sleepers(harness, 2)

@@ -19,13 +19,13 @@ def daemon(shared_sandboxed):
 
 
 def by_command_line(daemon):
-    done = daemon.command("run", SNAPSHOT, CASES, "--json")
+    done = daemon.command("run", SNAPSHOT, CASES, "--json", "--timing", "quick")
     assert done.returncode == 1
     return Result(json.loads(done.stdout))
 
 
 def by_client(daemon):
-    (result,) = daemon.client().score([SNAPSHOT], CASES)
+    (result,) = daemon.client().score([SNAPSHOT], CASES, timing="none")
     return Result(result.model_dump())
 
 
@@ -34,7 +34,7 @@ def by_grpcurl(daemon):
         pytest.skip("grpcurl is not installed")
     assert "fumehood.v1.Fumehood" in daemon.grpcurl("list")
     assert json.loads(daemon.grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
-    request = {"snapshot": {"path": str(SNAPSHOT)}, "cases": {"path": str(CASES)}}
+    request = {"snapshot": {"path": str(SNAPSHOT)}, "cases": {"path": str(CASES)}, "options": {"timing": "none"}}
     id = json.loads(daemon.grpcurl("fumehood.v1.Fumehood/Submit", request))["id"]
     assert daemon.grpcurl("fumehood.v1.Fumehood/Watch", {"id": id}).count('"verdict"') == 12
     page = json.loads(daemon.grpcurl("fumehood.v1.Fumehood/Get", {"id": id}))
@@ -43,7 +43,7 @@ def by_grpcurl(daemon):
 
 
 def by_inbox(daemon):
-    write(daemon.inbox, {"example.toml": {"snapshot": str(SNAPSHOT), "cases": str(CASES)}})
+    write(daemon.inbox, {"example.toml": {"snapshot": str(SNAPSHOT), "cases": str(CASES), "timing": "none"}})
     return daemon.answer("example")
 
 

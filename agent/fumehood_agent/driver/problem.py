@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -15,6 +16,7 @@ from fumehood_agent.driver.kernel import Kernel
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Task, Value, dtype_name
 from fumehood_agent.driver.python import find
 
+_FEW_VALUES, _ERROR_BUDGET = 16, 0.5
 _SCALAR_TYPES = {"b": BOOL, "i": INTEGER, "u": INTEGER, "f": FLOAT}
 
 
@@ -75,16 +77,23 @@ class Problem(Kernel):
 
     def reference_errors(self, seed: list[int], variation: list[str]) -> list[float] | None:
         """The root mean square of each output's distance from a run in float64. None if it cannot run so."""
-        rng = self._seeded(seed)
-        inputs = [_varied(value, variation, rng) for value in self._draw(rng)]
+        squares, enough = list[list[float]](), time.monotonic() + _ERROR_BUDGET
+        # A lone value can be exact by chance.
+        is_few = min(column.value.count for column in self._calls.arrays.arena.layout.outputs) < _FEW_VALUES
         try:
-            self._calls.arrays.reseed(0)
-            usual = [_doubled(part) for part in _parts(self._call_once(list(map(_copy, inputs)), self._function)[0])]
-            self._calls.arrays.reseed(0)
-            exact = _parts(self._call_once(list(map(_doubled, inputs)), self._in_float64())[0])
-            return [_distance(one, _doubled(other)) for one, other in zip(usual, exact, strict=True)]
+            in_float64 = self._in_float64()
+            rng = self._seeded(seed)
+            while not squares or (is_few and len(squares) < _FEW_VALUES and time.monotonic() < enough):
+                inputs, results = [_varied(value, variation, rng) for value in self._draw(rng)], []
+                for function, convert in ((self._function, _copy), (in_float64, _doubled)):
+                    self._calls.arrays.reseed(len(squares))
+                    results.append(
+                        list(map(_doubled, _parts(self._call_once(list(map(convert, inputs)), function)[0])))
+                    )
+                squares.append([_distance(*pair) ** 2 for pair in zip(*results, strict=True)])
         except Exception:
             return None
+        return [float(error) for error in np.sqrt(np.mean(squares, axis=0))]
 
     def _in_float64(self) -> Any:
         if not isinstance(self._entry, type):
