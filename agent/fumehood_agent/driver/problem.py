@@ -11,9 +11,10 @@ import numpy as np
 
 from fumehood_agent.chips import Chip
 from fumehood_agent.driver import setup
+from fumehood_agent.driver.arena import Arena
 from fumehood_agent.driver.compare import sample_of, widened
 from fumehood_agent.driver.kernel import Kernel
-from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Task, Value, dtype_name
+from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Layout, Task, Value, dtype_name
 from fumehood_agent.driver.python import find
 
 _FEW_VALUES, _ERROR_BUDGET = 16, 0.5
@@ -59,13 +60,22 @@ class Problem(Kernel):
             **{name: float(function(dict(self._params))) for name, function in stated.items() if function},
         }
 
+    def stage(self, *fds: int) -> None:
+        """Inputs are made apart from the reference's arena, which is thus as cold as a kernel's."""
+        own = self._calls.arrays
+        inputs, outputs, slots, _ = own.arena.layout.fields()
+        self._staging = type(own)(Arena(self._chip, Layout(inputs, outputs, slots), list(fds)))
+
     def generate(self, seed: list[int], calls: int, variation: list[str]) -> None:
-        self._calls.release()
-        arrays, rng = self._calls.arrays, self._seeded(seed)
+        arrays, rng = self._staging, self._seeded(seed)
+        usual = None
         for slot in range(calls):
             inputs = self._draw(rng)
-            if [_input_type(value, index) for index, value in enumerate(inputs)] != self._types:
+            # The whole test takes as long as a small kernel, so it is made only when something looks different.
+            looks = [(type(value), getattr(value, "dtype", None), getattr(value, "shape", None)) for value in inputs]
+            if looks != usual and [_input_type(value, index) for index, value in enumerate(inputs)] != self._types:
                 raise Complaint("problem", "inputs() changes shapes or types between calls. Take them from params.")
+            usual = looks
             for column, value in zip(arrays.arena.layout.inputs, inputs, strict=True):
                 if column.value.scalar:
                     arrays.arena.numbers(column, slot, slot + 1)[0] = (float if column.value.dtype == FLOAT else int)(

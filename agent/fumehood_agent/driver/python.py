@@ -9,8 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from fumehood_agent.driver.arrays import Arrays, check_result
 from fumehood_agent.driver.protocol import BOOL, COPY_UP_TO, Column, Complaint
+
+_MOST_PADDING = 8 << 20
 
 
 def load_module(file: str) -> ModuleType:
@@ -47,6 +51,7 @@ class PythonCalls:
         self._takes_out = _takes_out(function, len(self._layout.inputs))
         self._held: list[Any] = []
         self._last: Any = None
+        self._padding: Any = None
         self._known_fresh_up_to = 1
 
     def release(self) -> None:
@@ -58,10 +63,16 @@ class PythonCalls:
         """Each call goes through `around`, if there is one."""
         if first == 0:
             self.release()
+            self._shift_heap(seed)
             self.arrays.reseed(seed)
         if end > first:
             function = around(self._function) if around else self._function
             self._call(function, first, end, careful=end > self._known_fresh_up_to)
+
+    def _shift_heap(self, seed: int) -> None:
+        """How malloc happens to align a function's arrays changes its time by some percent. That must not last."""
+        self._padding = None
+        self._padding = np.empty(min(self._layout.outputs[0].value.size, _MOST_PADDING) + seed % 256 * 16, np.uint8)
 
     def call_nothing(self, end: int) -> None:
         """All that a round costs apart from the function."""

@@ -39,7 +39,7 @@ def _serve(referee: _socket.socket, driver: Any) -> None:
             continue
         name, *arguments = json.loads(message[1:])
         value = getattr(driver, name)(*arguments, *fds)
-        if name == "seat":
+        if name in ("prepare", "seat") and value is not None:
             send_packet(referee, protocol.DONE, tuple(value))
         else:
             referee.send(protocol.DONE if value is None else json.dumps({"value": value}).encode())

@@ -43,8 +43,8 @@ class Steward:
         self._seats: list[Arena] = []
         self._memories: dict[int, int] = {}
 
-    def prepare(self, fields: list[Any], rules: list[Any], with_torch: bool, *hosts: int) -> None:
-        """`hosts` are two pieces of host memory of the layout's size."""
+    def prepare(self, fields: list[Any], rules: list[Any], with_torch: bool, *hosts: int) -> list[int]:
+        """`hosts` are two pieces of host memory. The first, with the descriptors returned, is where inputs are made."""
         self._layout = layout = Layout.parse(fields)
         inputs, outputs = ([column.value for column in columns] for columns in (layout.inputs, layout.outputs))
         kind = Arrays
@@ -52,10 +52,12 @@ class Steward:
             from fumehood_agent.driver.tensors import Tensors
 
             kind = Tensors
-        self._secret = kind(self._arena(Layout(inputs, outputs, layout.slots), hosts[0])[0])
+        secret, fds = self._arena(Layout(inputs, outputs, layout.slots), hosts[0])
+        self._secret = kind(secret)
         self._got = kind(self._arena(Layout([], outputs, layout.slots), hosts[1])[0])
         self._comparisons = [[Comparison(Rules(*rules), DTYPES[v.dtype].rtol) for v in outputs] for _ in range(2)]
         self._idle_ping = statistics.median(self._ping() for _ in range(9)) if self._own_memory else 0.0
+        return fds
 
     def seat(self, host: int) -> list[int]:
         """Returns the descriptor of its device memory, if it has any."""
@@ -67,11 +69,6 @@ class Steward:
         """On the host, a returned array is read from the stopped process."""
         self._memories[seat] = memory
 
-    def take_inputs(self, seat: int, calls: int) -> None:
-        """Before the reference runs, since it may change them."""
-        self._copy_inputs(self._secret.arena, self._seats[seat], calls)
-        self._chip.synchronize()
-
     def poison(self, seat: int, first: int, end: int) -> None:
         """NaN for floats. Any other type gets a filling that changes from round to round."""
         arena, byte = self._seats[seat], 2 + secrets.randbelow(253)
@@ -81,9 +78,12 @@ class Steward:
             ctypes.memset(arena.address(addresses, first), 0, 8 * (end - first))
         self._settle()
 
-    def deliver(self, seat: int, calls: int) -> None:
-        self._copy_inputs(self._seats[seat], self._secret.arena, calls)
-        self._chip.flush()
+    def deliver(self, seat: int, first: int, end: int, flush: bool) -> None:
+        for column in self._layout.inputs:
+            copy, size = ctypes.memmove if column.value.scalar else self._chip.copy, column.value.stride * (end - first)
+            copy(self._seats[seat].address(column, first), self._secret.arena.address(column, first), size)
+        if flush:
+            self._chip.flush()
         self._chip.synchronize()
 
     def collect(self, seat: int, first: int, end: int, are_answers: bool) -> None:
@@ -162,11 +162,6 @@ class Steward:
     def _arena(self, layout: Layout, host: int) -> tuple[Arena, list[int]]:
         device = [self._chip.allocate(layout.size + layout.heap)] if self._own_memory else []
         return Arena(self._chip, layout, [host, *device]), device
-
-    def _copy_inputs(self, destination: Arena, source: Arena, calls: int) -> None:
-        for column in self._layout.inputs:
-            copy = ctypes.memmove if column.value.scalar else self._chip.copy
-            copy(destination.address(column, 0), source.address(column, 0), column.value.stride * calls)
 
     def _fetch(self, seat: int, column: Column, slot: int, lent: int, destination: int) -> bool:
         arena, size = self._seats[seat], column.value.size

@@ -39,8 +39,9 @@ class Contestant:
         return seconds + self._time_while_stopped()
 
     def answer(self, first: int, end: int, seed: int) -> float:
-        """For the reference: further calls, on the inputs that it has made."""
+        """For the reference: further calls, which are not timed."""
         self._table.ask("poison", self.seat, first, end)
+        self._table.ask("deliver", self.seat, first, end, False)
         seconds = self.call(first, end, seed)
         self._table.ask("collect", self.seat, first, end, True)
         return seconds + self._time_while_stopped()
@@ -92,7 +93,7 @@ class Contestant:
         """Stopping a process stops nothing on a device, so there the clock also runs while the arrays are moved."""
         self._table.ask("poison", self.seat, 0, calls)
         began = time.perf_counter()
-        self._table.ask("deliver", self.seat, calls)
+        self._table.ask("deliver", self.seat, 0, calls, True)
         seconds = call()
         self._table.ask("collect", self.seat, 0, calls, are_answers)
         return time.perf_counter() - began if self._on_device else seconds

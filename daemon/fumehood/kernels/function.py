@@ -47,6 +47,8 @@ class _Match:
             self._described = described = describe(problem, self._seeds, self._setup)
             table.lay(layout_for(described, trial), case.rules, described.uses_torch)
             self._reference = Contestant(problem, table, is_python=True)
+            problem.session.allow_memory(table.layout.size)
+            problem.ask("stage", fds=table.staging)
         self._referee = Referee(trial, table, self._seeds, self._reference)
         if case.vet or trial.context.plan.only_vet:
             vet_problem(trial, table, self._referee)
@@ -148,9 +150,9 @@ class _Match:
         link = self._start(CANDIDATE, self._cleanup, wrapper_for(trial, whole_program=False))
         with suppress(Failure):
             contestant = self._seated(link, CANDIDATE, seat)
-            self._table.ask("deliver", seat, 1)
+            self._table.ask("deliver", seat, 0, 1, False)
             contestant.call(0, 1, 0)  # to warm it up
-            self._table.ask("deliver", seat, 1)
+            self._table.ask("deliver", seat, 0, 1, False)
             link.ask("profile", 0)
         link.session.finish()
         trial.audit.examine(link.session, trial.starting_files(trial.built(CANDIDATE)))

@@ -18,9 +18,9 @@ from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
 from fumehood.results.kernels import Conduct, Failure, Measurement, Outcome
 from fumehood_agent.driver import protocol
 
-_ROUND = 0.008  # seconds
+_ROUND = 0.006  # seconds
 _PROBLEM_BUDGET = 0.25  # seconds of a round that making inputs and answers may take
-_MOST_WARM_UPS = 6
+_MOST_GROWTHS = 3
 _DEVICE_WARM_UP = 0.2  # seconds, in which a device reaches its working clock
 _CHECKS = 3  # rounds, when nothing is timed
 _EMPTY_ROUNDS = 5
@@ -28,7 +28,8 @@ _EMPTY_ROUNDS = 5
 # On a device it holds the copies, which can take several times as long as the calls.
 _MOST_DEDUCTED, _MOST_DEDUCTED_ON_A_DEVICE = 0.1, 0.95
 _FEW_VALUES = 16
-_SAMPLES, _SAMPLE_EVERY, _SAMPLING_BUDGET = 100, 200e-6, 0.5
+_SAMPLES, _SAMPLE_EVERY = 100, 200e-6
+_SAMPLING_BUDGET, _SAMPLING_FOR_A_RULE = 0.05, 0.5  # seconds
 _CHEAP, _FLOAT64_ROOM = 0.5, 16  # seconds of a call, and times its arrays, for a run in float64 to be made unasked
 _OTHER_INPUTS: tuple[Variation, ...] = (("signs", "scales"), ("scales",))
 
@@ -57,7 +58,6 @@ class Referee:
             began = time.perf_counter()
             reference.link.ask("generate", secret, calls, self.variation)
             spent = time.perf_counter() - began
-            self._table.ask("take_inputs", reference.seat, calls)
             if timed:
                 self._sample(reference, seed, are_answers=True)
                 spent += reference.samples[-1] * timed
@@ -135,7 +135,10 @@ class Referee:
     def _own_share(self, candidate: Contestant, seconds: float | None) -> float:
         by_file: Counter[str] = Counter()
         every = max(_SAMPLE_EVERY, (seconds or 0) * candidate.calls / _SAMPLES)
-        rounds, enough = 0, time.monotonic() + _SAMPLING_BUDGET
+        rounds, enough = (
+            0,
+            time.monotonic() + (_SAMPLING_FOR_A_RULE if self._trial.case.min_own_share else _SAMPLING_BUDGET),
+        )
         while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
             candidate.play_sampled(self.rehearse(candidate.calls), every)
             self._table.ask("check", candidate.calls, True)
@@ -169,13 +172,14 @@ class Referee:
         for _ in range(self.fewest_checks - _CHECKS + 1):  # compiling and tuning happen in the first
             self._play(timed[0])
         warm = time.monotonic() + (_DEVICE_WARM_UP if self._trial.device else 0)
-        for attempt in range(_MOST_WARM_UPS, 0, -1):
+        for _ in range(_MOST_GROWTHS):
             if self._trial.device:
                 self._time_empty_rounds(timed)
             self._play(timed[0])
             most = max(1, min(self._table.layout.slots, int(_PROBLEM_BUDGET / self._problem_seconds)))
-            if attempt == 1 or not sum(_grow(contestant, most) for contestant in timed):
+            if not _grow(timed, most):
                 break
+            self._play(timed[0])  # the first longer round touches new memory, and says little
         while time.monotonic() < warm:
             self._play(timed[0])
         self._time_empty_rounds(timed)
@@ -222,10 +226,13 @@ class Referee:
         return max(0.0, statistics.median(full - empty for full, empty in pairs) / calls)
 
 
-def _grow(contestant: Contestant, most: int) -> bool:
-    """Lengthen its rounds if the last was much too short."""
-    wanted = min(most, math.ceil(_ROUND / contestant.samples[-1]))
-    if 2 * wanted <= 3 * contestant.calls:
-        return False
-    contestant.calls = wanted
-    return True
+def _grow(timed: list[Contestant], most: int) -> bool:
+    """Lengthen the rounds that were much too short. Two sides of about one speed get the same number of calls."""
+    wanted = [min(most, math.ceil(_ROUND / min(contestant.samples[-2:]))) for contestant in timed]
+    counts = [calls if 2 * calls > 3 * one.calls else one.calls for one, calls in zip(timed, wanted, strict=True)]
+    if max(counts) <= 2 * min(counts):
+        counts = [max(counts)] * len(timed)
+    grew = counts != [contestant.calls for contestant in timed]
+    for contestant, calls in zip(timed, counts, strict=True):
+        contestant.calls = calls
+    return grew

@@ -7,8 +7,8 @@ from functools import cache
 from fumehood.results.kernels import Measurement, StopReason
 
 _CONFIDENCE = 0.95
-_PRECISION = 0.015
-_FEWEST, _ENOUGH_FOR_AN_INTERVAL, _MOST = 3, 6, 40
+_PRECISION, _DRIFT = 0.02, 0.05
+_FEWEST, _ENOUGH_FOR_AN_INTERVAL, _MOST = 3, 6, 30
 _BUDGET, _SLOW = 1.5, 5.0  # seconds
 
 
@@ -45,11 +45,19 @@ def reason_to_stop(
         return "repeats" if count >= repeats else None
     if count < _ENOUGH_FOR_AN_INTERVAL:
         return "budget" if count >= _FEWEST and elapsed > _SLOW else None
-    if all(m.interval[1] - m.interval[0] <= 2 * _PRECISION * m.seconds for m in map(measure, series)):
+    widths = [_half_width(samples) for samples in series]
+    # Two sides drift together, so their ratio is often known sooner than either time.
+    ratios = [theirs / ours for ours, theirs in zip(*series, strict=True)] if len(series) > 1 else series[0]
+    if _half_width(ratios) <= _PRECISION and max(widths) <= _DRIFT:
         return "precision"
     if count >= _MOST:
         return "most_samples"
     return "budget" if elapsed > _BUDGET else None
+
+
+def _half_width(samples: list[float]) -> float:
+    measured = measure(samples)
+    return (measured.interval[1] - measured.interval[0]) / 2 / measured.seconds
 
 
 def speedup_interval(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:

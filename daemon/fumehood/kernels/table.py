@@ -32,6 +32,7 @@ def _sweep(size: int) -> Any:
 
 class Table:
     layout: Layout
+    staging: tuple[int, ...]  # the arena in which the problem makes inputs
 
     def __init__(self, remote: Link | None, flushed_cpu: int | None, cleanup: ExitStack) -> None:
         """Without a `remote` steward, the arrays are in host memory."""
@@ -45,14 +46,13 @@ class Table:
         self.layout = layout
         if self._remote:
             self._remote.session.allow_memory(2 * layout.size)
-        self.ask("prepare", layout.fields(), rules, with_torch, fds=(self._host_memory(), self._host_memory()))
+        hosts = self._host_memory(), self._host_memory()
+        self.ask("prepare", layout.fields(), rules, with_torch, fds=hosts)
+        self.staging = (hosts[0], *self._device_memory())
 
     def new_seat(self) -> int:
         self.ask("seat", fds=(host := self._host_memory(),))
-        device = self._remote.fds if self._remote else []
-        for fd in device:
-            self._cleanup.callback(os.close, fd)
-        self.arenas.append((host, *device))
+        self.arenas.append((host, *self._device_memory()))
         return len(self.arenas) - 1
 
     def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:
@@ -67,6 +67,13 @@ class Table:
             if self._remote and self._remote.session.ending:
                 raise HarnessError(f"The referee's process on the device failed. {failure.outcome.detail}") from None
             raise
+
+    def _device_memory(self) -> list[int]:
+        """What came with the steward's last reply."""
+        fds = self._remote.fds if self._remote else []
+        for fd in fds:
+            self._cleanup.callback(os.close, fd)
+        return fds
 
     def _host_memory(self) -> int:
         self._cleanup.callback(os.close, fd := host_memory(self.layout.size))
