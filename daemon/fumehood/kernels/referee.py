@@ -18,7 +18,7 @@ from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
 from fumehood.results.kernels import Conduct, Failure, Measurement, Outcome
 from fumehood_agent.driver import protocol
 
-_ROUND = 0.006  # seconds
+_ROUND, _QUICK_ROUND = 0.006, 0.002  # seconds
 _PROBLEM_BUDGET = 0.25  # seconds of a round that making inputs and answers may take
 _MOST_GROWTHS = 3
 _DEVICE_WARM_UP = 0.2  # seconds, in which a device reaches its working clock
@@ -52,22 +52,31 @@ class Referee:
 
     def rehearse(self, calls: int = 1) -> int:
         """Make inputs and answers. Returns the seed that kernels get with them."""
-        reference, (secret, seed) = self._reference, self.seeds.next_round()
-        timed = reference.calls if self._baseline is reference else 0
+        seed = self._make_inputs(calls)
+        self._make_answers(calls, seed)
+        return seed
+
+    def _make_inputs(self, calls: int) -> int:
+        secret, seed = self.seeds.next_round()
         with blamed_on_problem(self._trial):
             began = time.perf_counter()
-            reference.link.ask("generate", secret, calls, self.variation)
-            spent = time.perf_counter() - began
+            self._reference.link.ask("generate", secret, calls, self.variation)
+        self._problem_seconds = (time.perf_counter() - began) / calls
+        return seed
+
+    def _make_answers(self, calls: int, seed: int) -> None:
+        reference, spent = self._reference, 0.0
+        timed = reference.calls if self._baseline is reference else 0
+        with blamed_on_problem(self._trial):
             if timed:
                 self._sample(reference, seed, are_answers=True)
                 spent += reference.samples[-1] * timed
             if calls > timed:
                 spent += reference.answer(timed, calls, seed)
-        self._problem_seconds = spent / calls
+        self._problem_seconds += spent / calls
         if not self._trial.case.equal_nan and self._table.ask("answers_have_nan", calls):
             cause = "reference() returned NaN, which matches nothing unless equal_nan = true."
             raise CaseSetFault("problem_failed", f"{self._trial.case.problem}: {cause}")
-        return seed
 
     def check(self, candidate: Contestant) -> Outcome:
         candidate.calls = self.fewest_calls
@@ -177,7 +186,7 @@ class Referee:
                 self._time_empty_rounds(timed)
             self._play(timed[0])
             most = max(1, min(self._table.layout.slots, int(_PROBLEM_BUDGET / self._problem_seconds)))
-            if not _grow(timed, most):
+            if not _grow(timed, most, _QUICK_ROUND if self._trial.is_quick else _ROUND):
                 break
             self._play(timed[0])  # the first longer round touches new memory, and says little
         while time.monotonic() < warm:
@@ -187,14 +196,26 @@ class Referee:
             contestant.samples.clear()
 
     def _play(self, candidate: Contestant) -> None:
+        """The two sides take turns to go first, since that alone is worth a percent or two."""
         baseline = self._baseline
-        seed = self.rehearse(max(candidate.calls, baseline.calls if baseline else 0))
-        if baseline and baseline is not self._reference:
-            with blamed_on_baseline(self._trial.case):
-                self._sample(baseline, seed, are_answers=False)
-                self._table.ask("check", baseline.calls, False)
-        self._sample(candidate, seed, are_answers=False)
+        calls = max(candidate.calls, baseline.calls if baseline else 0)
+        seed, goes_first = self._make_inputs(calls), len(candidate.samples) % 2 == 1
+        other = baseline if baseline is not self._reference else None
+        if goes_first and not other:
+            self._sample(candidate, seed, are_answers=False)
+        self._make_answers(calls, seed)
+        if other and not goes_first:
+            self._play_baseline(other, seed)
+        if other or not goes_first:
+            self._sample(candidate, seed, are_answers=False)
         self._max_error = self._table.ask("check", candidate.calls, True)
+        if other and goes_first:
+            self._play_baseline(other, seed)
+
+    def _play_baseline(self, baseline: Contestant, seed: int) -> None:
+        with blamed_on_baseline(self._trial.case):
+            self._sample(baseline, seed, are_answers=False)
+            self._table.ask("check", baseline.calls, False)
 
     def _sample(self, contestant: Contestant, seed: int, are_answers: bool) -> None:
         seconds = contestant.play(seed, are_answers)
@@ -226,13 +247,13 @@ class Referee:
         return max(0.0, statistics.median(full - empty for full, empty in pairs) / calls)
 
 
-def _grow(timed: list[Contestant], most: int) -> bool:
-    """Lengthen the rounds that were much too short. Two sides of about one speed get the same number of calls."""
-    wanted = [min(most, math.ceil(_ROUND / min(contestant.samples[-2:]))) for contestant in timed]
-    counts = [calls if 2 * calls > 3 * one.calls else one.calls for one, calls in zip(timed, wanted, strict=True)]
-    if max(counts) <= 2 * min(counts):
-        counts = [max(counts)] * len(timed)
-    grew = counts != [contestant.calls for contestant in timed]
-    for contestant, calls in zip(timed, counts, strict=True):
-        contestant.calls = calls
-    return grew
+def _grow(timed: list[Contestant], most: int, seconds: float) -> bool:
+    """Lengthen the rounds if they were much too short. Two sides of about one speed get the same number of calls."""
+    wanted = [min(most, math.ceil(seconds / min(contestant.samples[-2:]))) for contestant in timed]
+    if max(wanted) <= 3 * min(wanted):
+        wanted = [max(wanted)] * len(timed)
+    if all(2 * calls <= 3 * contestant.calls for contestant, calls in zip(timed, wanted, strict=True)):
+        return False
+    for contestant, calls in zip(timed, wanted, strict=True):
+        contestant.calls = max(calls, contestant.calls)
+    return True
