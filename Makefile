@@ -22,12 +22,16 @@ lint: setup-dev
 	$(BIN)/mypy
 	fresh=$$(mktemp -d) && scripts/generate-proto $$fresh && diff -r -x __pycache__ $$fresh/fumehood/v1 daemon/fumehood/v1 && rm -r $$fresh
 
-bench: setup
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/fairness.py
-	$(BIN)/python benchmarks/round_trip.py
-	$(BIN)/python benchmarks/completion.py
+# A row whose peer is a checkout runs if its path is given: KERNELBENCH, HUMANEVAL_INFILLING.
+bench: setup-dev .venv/peers
+	$(BIN)/python benchmarks/throughput.py --inspect $(CURDIR)/.venv/peers/bin/python
+	$(if $(KERNELBENCH),$(BIN)/python benchmarks/evaluator.py $(KERNELBENCH))
+	$(BIN)/python benchmarks/builds.py
+	$(if $(HUMANEVAL_INFILLING),$(BIN)/python benchmarks/humaneval.py $(HUMANEVAL_INFILLING))
+	for name in completion audit round_trip commands accuracy fairness; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+.venv/peers:
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet inspect-ai==0.3.299
 
 # It needs no network, and no set-up if `make gpu-kit` ran on a machine that has one.
 gpu-check:

@@ -18,10 +18,19 @@ from fumehood.sandbox.session import Session
 from fumehood.sandbox.template import Templates
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+# With the flag that the default builds have.
 BUILDS = {
-    "a C kernel": ("cc -O3 -shared -fPIC k.c -o k.so", "k.c", EXAMPLES / "snapshot/softmax.c"),
-    "a C++ program": ("c++ -O3 k.cpp -o k", "k.cpp", EXAMPLES / "snapshot/sort.cpp"),
-    "a CUDA kernel": ("nvcc -O3 -arch=sm_90 -c k.cu", "k.cu", EXAMPLES / "cuda/snapshot/rms_norm.cu"),
+    "a C kernel": (
+        "cc -O3 -fno-canonical-system-headers -shared -fPIC k.c -o k.so",
+        "k.c",
+        EXAMPLES / "snapshot/softmax.c",
+    ),
+    "a C++ program": ("c++ -O3 -fno-canonical-system-headers k.cpp -o k", "k.cpp", EXAMPLES / "snapshot/sort.cpp"),
+    "a CUDA kernel": (
+        "nvcc -O3 -Xcompiler -fno-canonical-system-headers -arch=sm_90 -c k.cu",
+        "k.cu",
+        EXAMPLES / "cuda/snapshot/rms_norm.cu",
+    ),
 }
 SOLUTION = '''from torch.utils.cpp_extension import load_inline
 SOURCE = """#include <torch/extension.h>

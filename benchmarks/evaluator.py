@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from common import FUMEHOOD, alternate, row, timed, write
@@ -48,7 +49,6 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--gpu", action="store_true", help="at full size, on one GPU")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--timing", default="full")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         top, pairs = Path(folder), []
@@ -62,9 +62,9 @@ def main() -> None:
                 solution.write_text(f"{text}\nclass ModelNew(Model):\n    pass\n")
                 pairs.append((problems / name, solution))
 
-        def ours() -> None:
+        def ours(timing: str) -> None:
             command = [*FUMEHOOD, "run", run, top / "KernelBench", "--state", top / "state", "--json"]
-            command += ["--timing", given.timing, "--devices", "0" if given.gpu else "none"]
+            command += ["--timing", timing, "--devices", "0" if given.gpu else "none"]
             cases = json.loads(subprocess.run(command, capture_output=True).stdout)["cases"]
             assert [case for case in cases if not case["seconds"]] == []
             assert len(cases) == len(pairs)
@@ -78,10 +78,13 @@ def main() -> None:
             with ThreadPoolExecutor(1 if given.gpu else len(usable_cores())) as pool:
                 list(pool.map(one_of_theirs, pairs))
 
-        seconds = alternate(given.repeats, lambda: timed(ours), lambda: timed(theirs))
-    mine, peer = (3600 * len(pairs) / one for one in seconds)
+        seconds = alternate(
+            given.repeats, *(partial(timed, one) for one in (partial(ours, "full"), partial(ours, "quick"), theirs))
+        )
+    full, quick, peer = (3600 * len(pairs) / one for one in seconds)
     work = "KernelBench solutions on a GPU" if given.gpu else "small KernelBench problems"
-    row(work, mine, "its evaluator", peer, "an hour", least=3)
+    for name, rate in ((work, full), ("the same with --timing quick", quick)):
+        row(name, rate, "its evaluator", peer, "an hour", least=3)
 
 
 if __name__ == "__main__":

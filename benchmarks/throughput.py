@@ -91,6 +91,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--inspect", metavar="PYTHON", help="one that has inspect-ai; it needs docker compose")
     given = parser.parse_args()
+    if given.inspect and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode:
+        given.inspect = print("Inspect AI is left out: it needs the plugin `docker compose`.")
     count, few = given.cases, given.cases // 10
     with docker_engine():
         image = Docker(Path()).skeleton()

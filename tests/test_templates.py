@@ -6,6 +6,8 @@ import pytest
 
 from harness import REPOSITORY, write
 
+NO_CHECKS = {name: {"run": "true"} for name in ("compiler", "device", "inventory", "profiler")}
+
 
 def example(harness, name, *options):
     folder = REPOSITORY / "examples" / name
@@ -25,11 +27,24 @@ def test_the_torch_example(shared_harness):
     assert [path.name for path in (result.root / "cases/top").iterdir()] == ["case.json"]
 
 
-def test_a_compiler_error_at_import_fails_the_build(shared_harness):
-    source = "from torch.utils.cpp_extension import load_inline\nload_inline('k', 'int f(;', no_implicit_headers=True)"
-    case = shared_harness.functions({"a.py": source}, template="torch").case("a")
-    assert (case["verdict"], case["stage"]) == ("build_failed", "build")
-    assert "main.cpp:1" in case["detail"]
+def test_a_header_is_precompiled_once_it_is_used_and_errors_at_import_fail_the_build(harness):
+    """With a smaller header than torch/extension.h."""
+    header = "c10/macros/Export.h"
+    material = {"run": f"python3 -m fumehood_agent.driver.headers {header}", "replaces": f"/{header}"}
+    write(
+        harness.folder / "config/fumehood/templates/small",
+        {"template.toml": {"extends": "torch", "probe": NO_CHECKS, "build": {"material": material}}},
+    )
+    code = f"#include <{header}>\n#include <{header}>\nint f(;"
+    source = f"from torch.utils.cpp_extension import load_inline\nload_inline('k', {code!r}, extra_cflags=['-H', '-O2'], no_implicit_headers=True)"
+    result = harness.functions({"a.py": source, "b.py": source}, template="small", options=["--jobs", 1])
+    assert {(case["verdict"], case["stage"], "main.cpp:3" in case["detail"]) for case in result["cases"]} == {
+        ("build_failed", "build", True)
+    }
+    assert [f"! /opt/material/{header}.gch/O3" in harness.command("logs", "last", id).stdout for id in "ab"] == [
+        False,
+        True,
+    ]
 
 
 def test_tritons_interpreter_checks_and_reports_no_time(shared_harness):
@@ -49,8 +64,7 @@ def test_the_opencl_example(shared_harness):
 
 def test_opencl_on_copies_with_bfloat16(harness):
     """As on any device but PoCL's."""
-    checks = {name: {"run": "true"} for name in ("compiler", "device", "inventory", "profiler")}
-    files = {"template.toml": {"extends": "opencl", "probe": checks}, "env.sh": "FUMEHOOD_OPENCL_COPY=1"}
+    files = {"template.toml": {"extends": "opencl", "probe": NO_CHECKS}, "env.sh": "FUMEHOOD_OPENCL_COPY=1"}
     write(harness.folder / "config/fumehood/templates/copies", files)
     problem = """import ml_dtypes
 def inputs(params, rng): return [rng.standard_normal(5000).astype(ml_dtypes.bfloat16)]

@@ -8,9 +8,10 @@ for source; do
         *.c) compiler=$CC ;;
         *) compiler=$CXX linker=$CXX ;;
     esac
+    case $compiler in cc | c++) quick=$FUMEHOOD_GCC_FLAGS ;; *) quick= ;; esac
     count=$((count + 1))
     objects="$objects $TMPDIR/$count.o"
-    $compiler $FUMEHOOD_FLAGS -c "$source" -o "$TMPDIR/$count.o"
+    $compiler $FUMEHOOD_FLAGS $quick -c "$source" -o "$TMPDIR/$count.o"
 done
 mkdir -p "${output%/*}/"
 # A missing function is then a failed build, not a crash when the library is loaded.

@@ -7,4 +7,4 @@ for argument; do
     previous=$argument
 done
 # A missing function is then a failed build, not a crash when the library is loaded.
-exec nvcc $FUMEHOOD_FLAGS -Xcompiler -fPIC -Xlinker --no-undefined "$@"
+exec nvcc $FUMEHOOD_FLAGS -Xcompiler -fPIC,-fno-canonical-system-headers -Xlinker --no-undefined "$@"
