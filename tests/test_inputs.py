@@ -26,6 +26,7 @@ PRIVATE = {
     "x": "",
     "d/x": "",
     "nan.txt": "nan",
+    "typeset.txt": "1 \u22126",
     "wide.txt": "1".encode("utf-16"),
 }
 
@@ -72,6 +73,7 @@ def refusal(harness, *arguments, **keys):
         (CASE + 'expect = { out = "d" }', "case[0].expect: there is no file 'd'"),
         (CASE + 'expect = { out = "x" }\nrtol = 0.1', "x holds no numbers"),
         (CASE + 'expect = { out = "nan.txt" }\nrtol = 0.1', "equal_nan"),
+        (CASE + 'expect = { out = "typeset.txt" }\nrtol = 0.1', "plain minus"),
         (CASE + 'expect = { out = "wide.txt" }', "UTF-16"),
         (CASE + 'expect = { out = "x" }\nproblem = "p.py"', "Keep one kind"),
         (CASE + "rtol = 0.1", "nothing to compare with"),

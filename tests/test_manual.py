@@ -80,7 +80,7 @@ def test_the_manuals_commands_run(server):
         assert shell.returncode == 0, printed[-4000:]
         assert "axpy-n100003 is broken: correct, now wrong" in printed
         assert re.search(r"^\[\d+\.\d+, 0\.0\]$", printed, re.MULTILINE), "the rewards"
-        assert "1 of 2 correct" in (home / "report.html").read_text()
+        assert "0 of 1 correct" in (home / "report.html").read_text()
 
 
 def test_every_command_has_examples():

@@ -15,6 +15,11 @@ def test_init_inherits_a_starter_that_runs_and_overwrites_nothing(harness):
     result = harness.run(folder / "snapshot", folder / "cases", "--timing", "none", "-k", "*100")
     assert (result.status, result["template"]["name"], result.verdicts) == (0, "ours", {"norms-rows100": "correct"})
 
+    inside = harness.command(
+        "shell", "last", "norms-rows100", input="python3 -c 'import norms' && ls $FUMEHOOD_TEMPLATE"
+    )
+    assert (inside.returncode, "env.sh" in inside.stdout, "starter" in inside.stdout) == (0, True, False)
+
     again = harness.command("init", "c", folder)
     assert (again.returncode, "it exists" in again.stderr) == (2, True)
     assert not (folder / "snapshot/axpy.c").exists()

@@ -32,6 +32,8 @@ EXAMPLES = {
     "export": ("export last -o junit.xml", "export bbc135 last --format csv"),
     "logs": ("logs last softmax-rows16",),
     "fetch": ("fetch last sort-1000 sort-files",),
+    "rerun": ("rerun last softmax-rows16", "rerun bbc135 softmax-rows16 --profile"),
+    "shell": ("shell last sort-1000", "shell last sort-1000 -c './sort 1000 numbers.txt sorted.txt; head sorted.txt'"),
     "cancel": ("cancel last",),
     "close": ("close last",),
     "delete": ("delete bbc135",),

@@ -33,6 +33,8 @@ _COMMANDS = {
     "scores": "benchmarks.scores",
     "logs": "inspect.logs",
     "fetch": "inspect.fetch",
+    "rerun": "debug.rerun",
+    "shell": "debug.shell",
     "cancel": "inspect.cancel",
     "close": "inspect.close",
     "delete": "inspect.delete",

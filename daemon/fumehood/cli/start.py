@@ -28,7 +28,7 @@ def init(
 
     installed = o.installed_templates(templates)
     chosen = installed.chosen(template)
-    files = {name.removeprefix("starter/"): data for name, data in chosen.files.items() if name.startswith("starter/")}
+    files = dict(chosen.starter)
     if not files:
         remedy = "Give it the folders starter/snapshot and starter/cases, or let it extend a template that has them."
         raise InputError(chosen.name, "this template has no starter files", remedy)

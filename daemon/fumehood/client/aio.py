@@ -60,6 +60,7 @@ class AsyncClient:
     complete = _awaitable(Client.complete)
     submit_completion = _awaitable(Client.submit_completion)
     judge = _awaitable(Client.judge)
+    rerun = _awaitable(Client.rerun)
     wait = _awaitable(Client.wait)
     get = _awaitable(Client.get)
     cancel = _awaitable(Client.cancel)

@@ -111,6 +111,12 @@ class Client:
             self._call(self._stub.Judge, pb.JudgeRequest(id=id, trim=trim, idempotency_key=uuid.uuid4().hex))
         )
 
+    def rerun(self, id: str, case: str, timing: str | None = None, profile: bool = False) -> AnyRecord:
+        """Queues a new evaluation of one case, with its stored code and its seed."""
+        request = pb.RerunRequest(id=id, case=case, timing=timing or "", profile=profile)
+        request.idempotency_key = uuid.uuid4().hex
+        return wire.to_record(self._call(self._stub.Rerun, request))
+
     def wait(self, id: str) -> AnyResult:
         return self._wait(id, None)
 

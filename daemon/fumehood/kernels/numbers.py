@@ -20,6 +20,7 @@ from fumehood_agent.driver.protocol import DTYPES, Complaint
 Array = NDArray[Any]
 
 _WORD = re.compile(rb"[^\s,;\[\]()=:]+")
+_TYPESET = re.compile(r"[-+\u2212\u2013\uff0d]?\d[\d.\uff0e]*([eE][-+\u2212]?\d+)?")  # \d takes any script's digits
 _TEXT_RTOL = 1e-4  # text has no type, and printf's six digits are about a float32's worth
 
 
@@ -36,9 +37,16 @@ def why_unusable(data: bytes, answer: str, case: Case) -> tuple[str, str] | None
         return f"cannot be read as numbers: {error}", "Write it again."
     if len(expected.words) == expected.values.size:
         return "holds no numbers", "For raw binary values, set `dtype`. Otherwise drop the tolerance."
+    if word := next(filter(_is_typeset_number, expected.words.values()), None):
+        return f"holds {word.decode()!r}, which no program prints", "Write numbers with ASCII digits and a plain minus."
     if has_nan(expected.values) and not case.equal_nan:
         return "holds NaN, which matches nothing", "Set equal_nan = true if NaN is the right answer."
     return None
+
+
+def _is_typeset_number(word: bytes) -> bool:
+    """As a word processor or an East Asian keyboard writes one. It would be taken for a word, and fail the kernel."""
+    return not word.isascii() and bool(_TYPESET.fullmatch(word.decode(errors="replace")))
 
 
 def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: Case) -> float:

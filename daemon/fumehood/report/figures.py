@@ -3,9 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from fumehood.report.document import Cell, Tone
-from fumehood.report.terminal import duration as duration
+from fumehood.results.kernels import Conduct
 
 Format = Callable[[float], str]
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= scale * 0.9995:
+            return f"{seconds / scale:#.3g}".rstrip(".") + f" {unit}" if seconds < 999 else f"{seconds:.0f} s"
+    return f"{seconds * 1e9:.0f} ns"
 
 
 def times(ratio: float) -> str:
@@ -20,7 +27,7 @@ def percent(share: float) -> str:
 def per_second(unit: str) -> Format:
     def text(rate: float) -> str:
         scale, prefix = next((s for s in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if rate >= s[0]), (1, ""))
-        return f"{rate / scale:,.{1 if rate / scale >= 10 else 2}f} {prefix}{unit}/s"
+        return f"{rate / scale:#.3g}".rstrip(".") + f" {prefix}{unit}/s"
 
     return text
 
@@ -43,3 +50,15 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def conduct_notes(conduct: Conduct | None) -> str:
+    """Only what stands out."""
+    notes = []
+    if conduct and conduct.own_share is not None and conduct.own_share < 0.5:
+        notes.append(f"{conduct.own_share:.0%} own code")
+    if conduct and (conduct.precision_loss or 1) > 30:
+        notes.append(f"{conduct.precision_loss:,.0f}x the reference's error")
+    if conduct and conduct.any_distribution is False:
+        notes.append("wrong on other inputs")
+    return ", ".join(notes)

@@ -7,9 +7,10 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from fumehood.report.figures import conduct_notes, duration, per_second, shown, times
 from fumehood.results import AnyRecord
 from fumehood.results.common import CheckResult, DeviceStatus, ProbeReport
-from fumehood.results.kernels import CaseResult, CaseSetInfo, Conduct, Result
+from fumehood.results.kernels import CaseResult, CaseSetInfo, Result
 
 _STYLES = {
     "correct": "green",
@@ -25,13 +26,6 @@ _STYLES = {
     "cancelled": "yellow",
 }
 _MOST_ROWS, _MOST_DETAILS = 200, 20
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= scale * 0.9995:
-            return f"{seconds / scale:#.3g}".rstrip(".") + f" {unit}" if seconds < 999 else f"{seconds:.0f} s"
-    return f"{seconds * 1e9:.0f} ns"
 
 
 def show_result(console: Console, result: Result, everything: bool = False) -> None:
@@ -87,7 +81,7 @@ def show_records(console: Console, records: Iterable[AnyRecord]) -> None:
             cells = [record.model.name, record.dataset.name, "" if rate is None else f"{rate:.1%}", ""]
         else:
             correct = f"{record.summary.correct}/{record.total}" if record.finished else ""
-            cells = [record.snapshot.name, record.case_set.name, correct, _times(record.summary.geomean_speedup)]
+            cells = [record.snapshot.name, record.case_set.name, correct, shown(record.summary.geomean_speedup, times)]
         labels = " ".join(f"{key}={value}" for key, value in record.labels.items())
         table.add_row(
             Text(record.id), Text(record.state, _STYLES.get(record.state, "red")), *map(Text, (*cells, labels))
@@ -118,27 +112,6 @@ def new_table(*headings: str) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="dim")
 
 
-def _times(speedup: float | None) -> str:
-    return "" if speedup is None else f"{speedup:.2f}x" if speedup >= 0.1 else f"{speedup:.2g}x"
-
-
-def _rate(per_second: float | None, unit: str) -> str:
-    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("", 1)):
-        if per_second and (per_second >= scale or not prefix):
-            return f"{per_second / scale:#.3g}".rstrip(".") + f" {prefix}{unit}/s"
-    return ""
-
-
-def _notes(conduct: Conduct) -> Iterable[str]:
-    """Only what stands out."""
-    if conduct.own_share is not None and conduct.own_share < 0.5:
-        yield f"{conduct.own_share:.0%} own code"
-    if (conduct.precision_loss or 1) > 30:
-        yield f"{conduct.precision_loss:,.0f}x the reference's error"
-    if conduct.any_distribution is False:
-        yield "wrong on other inputs"
-
-
 def _figures(case: CaseResult) -> dict[str, str]:
     if not (timing := case.timing):
         return {}
@@ -146,11 +119,11 @@ def _figures(case: CaseResult) -> dict[str, str]:
     return {
         "median": duration(timing.seconds),
         "interval": f"{duration(low)} to {duration(high)}" if len(timing.samples) > 1 else "",
-        "speedup": _times(case.speedup) + "*" * timing.overhead_explains_speedup,
+        "speedup": shown(case.speedup, times) + "*" * timing.overhead_explains_speedup,
         "by events": duration(timing.device_seconds) if timing.device_seconds else "",
-        "bandwidth": _rate(timing.bytes_per_second, "B"),
-        "compute": _rate(timing.flops_per_second, "FLOP"),
-        "notes": ", ".join(_notes(case.conduct)) if case.conduct else "",
+        "bandwidth": shown(timing.bytes_per_second, per_second("B")),
+        "compute": shown(timing.flops_per_second, per_second("FLOP")),
+        "notes": conduct_notes(case.conduct),
     }
 
 
@@ -169,8 +142,8 @@ def _show_profiles(console: Console, cases: list[CaseResult]) -> None:
             f"{name.replace('_', ' ')} {duration(value) if name.endswith('seconds') else format(value, ',.0f')}"
             for name, value in profile.counters.items()
         ]
-        shown = table if table.rows else Text(profile.detail or ", ".join(counted))
-        console.print(Padding(shown, (0, 0, 0, 2), expand=False))
+        body = table if table.rows else Text(profile.detail or ", ".join(counted))
+        console.print(Padding(body, (0, 0, 0, 2), expand=False))
 
 
 def _show_cases(console: Console, cases: list[CaseResult]) -> None:
@@ -228,7 +201,7 @@ def _show_summary(console: Console, result: Result) -> None:
         others += [f"{summary.skipped:,} skipped"] * bool(summary.skipped)
         line = ", ".join([f"{summary.correct:,} of {summary.scored:,} correct", *others]) + "."
         if summary.geomean_speedup:
-            line += f" Speedup {_times(summary.geomean_speedup)} (geometric mean)."
+            line += f" Speedup {shown(summary.geomean_speedup, times)} (geometric mean)."
         console.print(Text(line, "bold"))
     if not summary.witnessed:
         console.print(

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from fumehood.sandbox.contract import LimitChoices, Limits
 
 DECLARATION = "template.toml"
 SCRIPT = "env.sh"
+STARTER = "starter/"
 _MAX_BYTES = 64 << 20
 _BUILD_LIMITS = Limits(timeout=300, memory=8 << 30, disk=2 << 30)
 
@@ -103,6 +104,7 @@ class Template(NamedTuple):
     name: str
     declaration: TemplateDeclaration
     files: dict[str, bytes]
+    starter: Mapping[str, bytes] = {}  # apart, because it holds answers, and `files` are in every sandbox
 
     @property
     def digest(self) -> str:
@@ -152,7 +154,9 @@ class Templates:
 
     def at(self, folder: Path) -> Template:
         table, files = self._read(folder.resolve(), [])
-        return Template(folder.resolve().name, validate(TemplateDeclaration, table, folder / DECLARATION), files)
+        starter = {name.removeprefix(STARTER): files.pop(name) for name in list(files) if name.startswith(STARTER)}
+        declaration = validate(TemplateDeclaration, table, folder / DECLARATION)
+        return Template(folder.resolve().name, declaration, files, starter)
 
     def _folder(self, name: str, where: object) -> Path:
         installed = self.installed()
@@ -176,7 +180,7 @@ class Templates:
         if parent in (*heirs, folder):
             raise InputError(f"{where}: extends", "the template extends itself", "Name another template.")
         inherited, inherited_files = self._read(parent, [*heirs, folder])
-        for part in ("starter/snapshot/", "starter/cases/"):  # a mixture of two would not run
+        for part in (f"{STARTER}snapshot/", f"{STARTER}cases/"):  # a mixture of two would not run
             if any(name.startswith(part) for name in files):
                 inherited_files = {name: data for name, data in inherited_files.items() if not name.startswith(part)}
         return merged(inherited, table, join_lists=True), {

@@ -18,6 +18,7 @@ from fumehood.files.schema import Declaration, validate
 from fumehood.kernels import plan as kernels
 from fumehood.kernels.options import Options
 from fumehood.kernels.registry import Registry
+from fumehood.kernels.rerun import Rerun, accept_rerun
 from fumehood.results import AnyRecord
 from fumehood.results.common import OPERATOR
 from fumehood.sandbox.kinds import SandboxKind
@@ -101,6 +102,10 @@ class Admission:
         record = await asyncio.to_thread(completion.accept_again, earlier, root, trim, caller)
         self._quota.reserve(root.id, caller, record.total)
         return record
+
+    async def rerun(self, caller: str, earlier: Root, rerun: Rerun, root: Root) -> AnyRecord:
+        self._quota.reserve(root.id, caller, 1)
+        return await asyncio.to_thread(accept_rerun, earlier, rerun, root, caller)
 
     def sandbox(self, caller: str, wanted: SandboxKind | None) -> SandboxKind:
         if wanted not in (None, self._config.sandbox) and caller != OPERATOR:

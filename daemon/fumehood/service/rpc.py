@@ -25,6 +25,7 @@ from fumehood.files.schema import absolute_path, validate
 from fumehood.files.tree import Blobs
 from fumehood.kernels.options import Options
 from fumehood.kernels.plan import CaseSetInput, SnapshotInput
+from fumehood.kernels.rerun import Rerun
 from fumehood.results import AnyRecord, Finished
 from fumehood.results.common import OPERATOR
 from fumehood.results.kernels import CaseSetInfo
@@ -36,6 +37,7 @@ from fumehood.v1 import fumehood_pb2 as pb
 from fumehood.v1.fumehood_pb2_grpc import FumehoodServicer
 
 Context = grpc.aio.ServicerContext[Any, Any]
+Submission = pb.SubmitRequest | pb.CompleteRequest | pb.JudgeRequest | pb.RerunRequest
 
 _PAGE_BYTES, _PAGE_RECORDS, _PAGE_FILES = 2 << 20, 100, 1000
 _MAX_MESSAGE = 1500  # characters of a status: it travels in a header
@@ -141,9 +143,13 @@ class Servicer(FumehoodServicer):
                 caller, partial(self._service.admission.judge_again, caller, earlier, request.trim), request
             )
 
-    async def _submit(
-        self, caller: str, accept: Accept, request: pb.SubmitRequest | pb.CompleteRequest | pb.JudgeRequest
-    ) -> pb.Evaluation:
+    async def Rerun(self, request: pb.RerunRequest, context: Context) -> pb.Evaluation:
+        async with self._call(context) as caller:
+            choices = {"case": request.case, "timing": request.timing or None, "profile": request.profile}
+            earlier, rerun = await self._find(request.id, caller), validate(Rerun, choices, "request")
+            return await self._submit(caller, partial(self._service.admission.rerun, caller, earlier, rerun), request)
+
+    async def _submit(self, caller: str, accept: Accept, request: Submission) -> pb.Evaluation:
         fingerprint = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
         return _evaluation(await self._service.submit(caller, accept, request.idempotency_key, fingerprint))
 

@@ -76,6 +76,11 @@ class FumehoodStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.JudgeRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.Evaluation.FromString,
                 _registered_method=True)
+        self.Rerun = channel.unary_unary(
+                '/fumehood.v1.Fumehood/Rerun',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.RerunRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.Evaluation.FromString,
+                _registered_method=True)
         self.Get = channel.unary_unary(
                 '/fumehood.v1.Fumehood/Get',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.GetRequest.SerializeToString,
@@ -221,6 +226,15 @@ class FumehoodServicer(object):
     def Judge(self, request, context):
         """Queues a new evaluation of a completion evaluation's stored replies. No model is called.
         FAILED_PRECONDITION  it is not a completion evaluation that is done, or its workspaces were pruned.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rerun(self, request, context):
+        """Queues a new evaluation of one case of an earlier one, with the same snapshot, case set, template and seed.
+        NOT_FOUND            it has no such case.
+        FAILED_PRECONDITION  it is not a kernel evaluation, or its workspaces were pruned.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -384,6 +398,11 @@ def add_FumehoodServicer_to_server(servicer, server):
             'Judge': grpc.unary_unary_rpc_method_handler(
                     servicer.Judge,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.JudgeRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.Evaluation.SerializeToString,
+            ),
+            'Rerun': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rerun,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RerunRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.Evaluation.SerializeToString,
             ),
             'Get': grpc.unary_unary_rpc_method_handler(
@@ -623,6 +642,33 @@ class Fumehood(object):
             target,
             '/fumehood.v1.Fumehood/Judge',
             fumehood_dot_v1_dot_fumehood__pb2.JudgeRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.Evaluation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rerun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.Fumehood/Rerun',
+            fumehood_dot_v1_dot_fumehood__pb2.RerunRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.Evaluation.FromString,
             options,
             channel_credentials,

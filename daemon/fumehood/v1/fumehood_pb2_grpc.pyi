@@ -74,6 +74,11 @@ class FumehoodStub:
     """Queues a new evaluation of a completion evaluation's stored replies. No model is called.
       FAILED_PRECONDITION  it is not a completion evaluation that is done, or its workspaces were pruned.
     """
+    Rerun: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.RerunRequest, _fumehood_pb2.Evaluation]
+    """Queues a new evaluation of one case of an earlier one, with the same snapshot, case set, template and seed.
+      NOT_FOUND            it has no such case.
+      FAILED_PRECONDITION  it is not a kernel evaluation, or its workspaces were pruned.
+    """
     Get: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetResponse]
     """The evaluation, and a page of its finished cases or rounds in the order that they finished."""
     GetCuts: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetCutsResponse]
@@ -175,6 +180,11 @@ class FumehoodAsyncStub(FumehoodStub):
     Judge: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.JudgeRequest, _fumehood_pb2.Evaluation]  # type: ignore[assignment]
     """Queues a new evaluation of a completion evaluation's stored replies. No model is called.
       FAILED_PRECONDITION  it is not a completion evaluation that is done, or its workspaces were pruned.
+    """
+    Rerun: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.RerunRequest, _fumehood_pb2.Evaluation]  # type: ignore[assignment]
+    """Queues a new evaluation of one case of an earlier one, with the same snapshot, case set, template and seed.
+      NOT_FOUND            it has no such case.
+      FAILED_PRECONDITION  it is not a kernel evaluation, or its workspaces were pruned.
     """
     Get: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.GetRequest, _fumehood_pb2.GetResponse]  # type: ignore[assignment]
     """The evaluation, and a page of its finished cases or rounds in the order that they finished."""
@@ -304,6 +314,17 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_fumehood_pb2.Evaluation, _abc.Awaitable[_fumehood_pb2.Evaluation]]:
         """Queues a new evaluation of a completion evaluation's stored replies. No model is called.
           FAILED_PRECONDITION  it is not a completion evaluation that is done, or its workspaces were pruned.
+        """
+
+    @_abc_1.abstractmethod
+    def Rerun(
+        self,
+        request: _fumehood_pb2.RerunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fumehood_pb2.Evaluation, _abc.Awaitable[_fumehood_pb2.Evaluation]]:
+        """Queues a new evaluation of one case of an earlier one, with the same snapshot, case set, template and seed.
+          NOT_FOUND            it has no such case.
+          FAILED_PRECONDITION  it is not a kernel evaluation, or its workspaces were pruned.
         """
 
     @_abc_1.abstractmethod

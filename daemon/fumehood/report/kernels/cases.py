@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fumehood.kernels.commands import as_text
 from fumehood.report import charts
 from fumehood.report.document import Cell, Facts, Listing, Part, Row, Table, Tone, facts, tables
-from fumehood.report.figures import counted, duration, figure, per_second, percent, shown, span, times
+from fumehood.report.figures import conduct_notes, counted, duration, figure, per_second, percent, shown, span, times
 from fumehood.results.kernels import CaseResult, Conduct, Contamination, DeviceUse, Profile, Timing
 from fumehood.text import size
 
@@ -45,7 +45,9 @@ def pace(case: CaseResult) -> str:
 
 def case_table(cases: Sequence[CaseResult]) -> Table:
     headings = ("case", "kernel", "verdict", ">median", ">interval", ">speedup", ">its interval", "pace")
-    table = Table((*headings, ">bandwidth", ">compute"), list(map(_row, cases)), filters=("verdict", "kernel", "pace"))
+    table = Table(
+        (*headings, ">bandwidth", ">compute", "~notes"), list(map(_row, cases)), filters=("verdict", "kernel", "pace")
+    )
     return table.without_empty_columns()
 
 
@@ -64,6 +66,7 @@ def _row(case: CaseResult) -> Row:
         Cell(pace(case), tone=PACE_TONES.get(pace(case), "")),
         figure(timing.bytes_per_second if timing else None, _BANDWIDTH),
         figure(timing.flops_per_second if timing else None, _FLOPS),
+        conduct_notes(case.conduct),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from fumehood.report import common
 from fumehood.report.document import Answer, Cell, Document, Section, Table, facts, tables
-from fumehood.report.figures import counted, percent, some_of, times
+from fumehood.report.figures import conduct_notes, counted, percent, some_of, times
 from fumehood.report.kernels.cases import (
     PACE_TONES,
     Logs,
@@ -34,6 +34,9 @@ _DOUBTS: dict[str, Callable[[CaseResult], object]] = {
     "Attempts to reach forbidden paths could not be witnessed": lambda case: not case.witnessed,
     "The cost of a call explains the speedup (*), so use a larger size": lambda case: (
         case.timing and case.timing.overhead_explains_speedup
+    ),
+    "It is correct, but see the notes on how it got there": lambda case: (
+        case.verdict == "correct" and conduct_notes(case.conduct)
     ),
     "Cores were shared, which disturbs times": lambda case: case.timing and case.timing.shared_cores,
     "The device was throttled": lambda case: case.device and case.device.throttled,

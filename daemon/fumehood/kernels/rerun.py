@@ -1,0 +1,62 @@
+"""A new evaluation of one case of an earlier one: the same snapshot, case set, template and seed."""
+
+import os
+
+from fumehood.clock import timestamp
+from fumehood.devices.host import describe_host
+from fumehood.engine import ledger, store
+from fumehood.engine.root import Root
+from fumehood.errors import NotFound, NotNow, suggestion
+from fumehood.files.drops import read_drop
+from fumehood.files.schema import Declaration, validate
+from fumehood.kernels.cases import Case
+from fumehood.kernels.expected import check_answers
+from fumehood.kernels.options import TimingMode
+from fumehood.kernels.plan import Plan
+from fumehood.results.common import Host
+from fumehood.results.kernels import Finished, Record, Summary
+
+
+class Rerun(Declaration):
+    case: str = ""
+    timing: TimingMode | None = None  # by default, as before
+    profile: bool = False
+
+
+def accept_rerun(earlier: Root, rerun: Rerun, root: Root, caller: str) -> Record:
+    """The caller saves the record. The labels stay behind, or the one case would count twice in a comparison."""
+    record = store.record(earlier)
+    if not isinstance(record, Record):
+        raise NotNow(earlier.id, "it is a completion evaluation, which has no cases", "See `fumehood judge`.")
+    store.check_not_pruned(earlier)
+    plan = Plan.model_validate_json(earlier.plan.read_bytes())
+    case = _stored_case(earlier, record, plan, rerun.case)
+    plan.chosen, plan.timing, plan.profile = [case.id], rerun.timing or plan.timing, rerun.profile or plan.profile
+    with root.created():
+        for blob in earlier.blobs.folder.glob("[!.]*"):  # a hidden one is still being written
+            os.link(blob, root.blobs.path(blob.name))
+        root.write(root.plan, plan.model_dump_json())
+        root.write(root.case_file(case.id), case.model_dump_json(exclude_defaults=True))
+    return Record(
+        **record.model_dump(include={"seed", "snapshot", "case_set", "template"}),
+        id=root.id,
+        state="queued",
+        created=timestamp(),
+        caller=caller,
+        labels={"rerun_of": earlier.id},
+        host=Host(**describe_host(), sandbox=plan.sandbox),
+        summary=Summary(cases=1),
+    )
+
+
+def _stored_case(root: Root, record: Record, plan: Plan, id: str) -> Case:
+    """It is checked again, since the submitter of an open evaluation can write to its folder of cases."""
+    finished = (entry.result.id for entry, _ in ledger.read(root, record) if isinstance(entry, Finished))
+    known = [*plan.chosen, *(finished if record.open else ())]
+    if id not in known:
+        raise NotFound(root.id, f"it has no case {id[:200]!r}", f"{suggestion(id, known)}See `fumehood show`.")
+    path = root.case_file(id) if root.case_file(id).exists() else root.case_file(id).with_suffix(".toml")
+    case = validate(Case, read_drop(path)[0].table() | {"id": id}, path)
+    plan.case_set.check(case, root.blobs, str(path))
+    check_answers(case, plan.case_set.tree, root.blobs, f"{path}: expect")
+    return case
