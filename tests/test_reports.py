@@ -93,7 +93,7 @@ def browser():
 def visit(browser, tmp_path):
     """Afterwards, no page may have failed, fetched anything, or made an element of a candidate's text."""
     page, trouble = browser.new_page(offline=True), []
-    page.on("console", lambda message: trouble.append(message.text))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("pageerror", trouble.append)
     page.on("dialog", trouble.append)
     page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))

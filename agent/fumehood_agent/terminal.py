@@ -18,4 +18,4 @@ def main(kind: str, *arguments: str) -> None:
     shell = shutil.which("bash") or "/bin/sh"
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and its heirs would too
         signal.signal(number, signal.SIG_DFL)
-    os.execve(shell, [shell, *arguments], os.environ | {"TERM": kind})
+    os.execve(shell, [shell, *arguments], os.environ | {"TERM": kind, "PS1": f"{os.path.basename(os.getcwd())}$ "})

@@ -52,15 +52,15 @@ async function draw(plot) {
   await loadLibrary();
   if (!figures.has(plot)) return;
   const { traces, layout } = figures.get(plot);
-  const axis = { gridcolor: "--line", linecolor: "--line", zeroline: false, automargin: true, ticklabelstandoff: 4 };
+  const axis = { gridcolor: "--line", linecolor: "--line", zeroline: false, ticklabelstandoff: 4 };
   const titled = (given = {}) => ({ ...axis, ...given, title: { ...given.title, standoff: 6, font: { size: 12 } } });
   const figure = coloured({
     data: traces,
     layout: {
       showlegend: false,
       ...layout,
-      xaxis: titled(layout.xaxis),
-      yaxis: titled(layout.yaxis),
+      xaxis: titled({ automargin: "bottom", ...layout.xaxis }),
+      yaxis: titled({ automargin: "left", ...layout.yaxis }),
       width: plot.clientWidth,
       height: plot.clientHeight,
       margin: { l: 10, r: 20, t: 12, b: 28 },
