@@ -14,15 +14,18 @@ from serving import Daemon
 
 @pytest.fixture(scope="module")
 def result(shared_harness):
-    kernels = {"zeros": {"sources": ["zeros.c"], "entry": "zeros.so:f"}, "broken": {"build": "false", "run": "./a {n}"}}
+    kernels = {
+        "zeros": {"sources": ["zeros.c"], "entry": "zeros.so:f"},
+        "broken": {"build": "false", "entry": "k.py:f"},
+    }
     cases = [
         {"id": "zeros", "kernel": "zeros", "problem": "p.py", "vet": False},
-        {"id": "broken", "kernel": "broken", "params": {"n": 7}, "inputs": ["given"], "expect": {"out": "answer"}},
+        {"id": "broken", "kernel": "broken", "inputs": ["given"], "problem": "p.py"},
     ]
     problem = "def inputs(params, rng): return [rng.random(1)]\ndef reference(x): return x"
     sources, private = (
         {"zeros.c": "void f(double *x, double *y) { *y = 0; }"},
-        {"p.py": problem, "given": "", "answer": ""},
+        {"p.py": problem, "given": ""},
     )
     return shared_harness.evaluate(kernels, cases, sources, private, options=["--label", "a=b", "--timing", "none"])
 
@@ -61,7 +64,7 @@ def test_a_shell_has_a_terminal_and_only_the_cases_files(shared_harness, result)
     try:
         answer("", "broken$ ")
         assert shows("build (it failed): false")
-        assert shows("run: ./a 7")
+        assert shows("entry: k.py:f")
         answer("echo $(stty size) $(ls) $(ls ..)\n", "31 177 case.json given zeros.c broken")
         answer("sh -c 'echo $((6 * 7))s; exec sleep 500'\n", "42s")
         answer("\x03", "^C")

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from fumehood.errors import HarnessError
+from fumehood.sandbox.contract import python_command
 from fumehood.sandbox.session import Ending, Session
 from fumehood.text import printable, tail
 from fumehood_agent.channel import receive_packet, send_packet
@@ -26,7 +27,8 @@ def run_on_terminal(session: Session, command: str | None) -> Ending:
     with ExitStack() as cleanup:
         line, far_end = map(cleanup.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
         arguments = [os.environ.get("TERM", "dumb"), *(["-c", command] if command else [])]
-        session.start(["fumehood_agent.terminal", *arguments], (far_end.fileno(),))
+        words = python_command(session.spec.toolchain, "fumehood_agent.terminal", *arguments)
+        session.start(f"exec {shlex.join(words)}", (far_end.fileno(),))
         fds = receive_packet(line)[1] if session.wait(math.inf, line.fileno()) else []
         if not fds:
             session.finish()

@@ -98,6 +98,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
             "ended": f"{case.reason}, at the {case.stage} stage" if case.reason else None,
             "largest error": shown(case.max_error, "{:.3g}".format),
             "witnessed": None if case.witnessed else "no",
+            **(_conduct(case.conduct) if case.conduct else {}),
             **case.settings,
         },
     )
@@ -105,7 +106,6 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
         parts += _timing_facts(timing)
         baseline = {"baseline": timing.baseline.samples} if timing.baseline else {}
         parts += [charts.samples({"candidate": timing.samples, **baseline})] if len(timing.samples) > 1 else []
-    parts += _conduct_facts(case.conduct) if case.conduct else []
     parts += _device_facts(case.device) if case.device else []
     parts += _profile(case.profile) if case.profile else []
     parts += [Listing(stream, text) for stream, text in logs.get(case.id, {}).items()]
@@ -133,15 +133,12 @@ def _timing_facts(timing: Timing) -> list[Facts]:
     )
 
 
-def _conduct_facts(conduct: Conduct) -> list[Facts]:
-    return facts(
-        "Conduct",
-        {
-            "time in its own code": shown(conduct.own_share, percent),
-            "error over the reference's": shown(conduct.precision_loss, times),
-            "right on other inputs": {True: "yes", False: "no", None: None}[conduct.any_distribution],
-        },
-    )
+def _conduct(conduct: Conduct) -> dict[str, str]:
+    return {
+        "time in its own code": shown(conduct.own_share, percent),
+        "error over the reference's": shown(conduct.precision_loss, times),
+        "right on other inputs": {True: "yes", False: "no", None: ""}[conduct.any_distribution],
+    }
 
 
 def _device_facts(device: DeviceUse) -> list[Facts]:
