@@ -94,6 +94,13 @@ def test_a_resized_workload_does_not_pass_for_the_original(tmp_path):
     assert case["params"]["workload"] == b.workload(uuid="w1-resized", axes={"rows": 4})
 
 
+def test_a_workload_that_misspells_its_definition_is_pointed_out(tmp_path):
+    files = b.flashinfer_problem(b.definition(), b.workload(), b.workload(uuid="w2"))
+    files["workloads/ops/shift.jsonl"] = files["workloads/ops/shift.jsonl"].replace('"shift"', '"Shift"', 1)
+    made = translate(write(tmp_path, files))
+    assert (list(made.cases), "shift.jsonl:1 ('Shift')" in made.notes[0]) == (["shift+w2"], True)
+
+
 def test_what_cannot_be_compared_is_left_out_with_its_reason(tmp_path):
     sampler = b.flashinfer_problem(b.definition(name="top_k", op_type="sampling"), b.workload())
     made = translate(write(tmp_path, sampler | b.flashinfer_problem(b.definition(), b.workload())))

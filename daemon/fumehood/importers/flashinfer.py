@@ -29,18 +29,24 @@ def translate(source: Path, solutions: Path | None, choices: Choices) -> Transla
     if not (folder := child(top, "workloads")):
         raise InputError(top, "it has no folder workloads/", "Put a .jsonl file there for each definition.")
     by_definition: dict[str, list[tuple[str, Workload]]] = defaultdict(list)
+    problems = [Problem.read(path, "") for path in files]
+    known, strays = {problem.definition.name for problem in problems}, []
     for path in files_in(folder, ".jsonl"):
         for where, definition, workload in workloads.read_workloads(path):
             by_definition[definition or path.stem].append((where, workload))
+            if definition and definition not in known and path.stem in known:
+                strays.append(f"{where} ({definition!r})")
     suite = Suite(
         NAME,
-        [Problem.read(path, "") for path in files],
+        problems,
         lambda problem: by_definition[problem.definition.name],
         lambda _: [top],
         _own_rules,
         _why_not_comparable,
     )
-    return workloads.translate(suite, solutions, choices)
+    made = workloads.translate(suite, solutions, choices)
+    made.note("Workloads were left out, because they name an unknown definition", strays)
+    return made
 
 
 def _data_set_of(source: Path) -> Path | None:
