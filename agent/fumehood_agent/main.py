@@ -74,6 +74,8 @@ class Agent:
             make_way(list(self._freezer.times()))
         elif order == "sample":
             self._sample()
+        elif order == "forget":
+            self._sampler.forget_last()
         elif order == "places":
             self._channel.report("places", self._sampler.take())
         elif order == "memory":

@@ -27,6 +27,7 @@ def make_way(threads: "list[str]") -> None:
 class Sampler:
     def __init__(self) -> None:
         self._nanoseconds: dict[tuple[str, int], int] = {}  # by process and instruction
+        self._last: list[tuple[tuple[str, int], int]] = []
 
     def note(self, used: "dict[str, int]") -> None:
         """How long each stopped thread has run since it was last stopped, by its folder in /proc.
@@ -36,11 +37,20 @@ class Sampler:
         places = {folder: place for folder, ran in used.items() if ran > 0 and (place := _instruction_of(folder))}
         total, placed = sum(used.values()), sum(used[folder] for folder in places)
         shares = [(place, total * used[folder] // placed) for folder, place in places.items()]
-        for place, nanoseconds in shares or [(("1", 0), total)]:
+        self._keep_last()
+        self._last = shares or [(("1", 0), total)]
+
+    def forget_last(self) -> None:
+        self._last = []
+
+    def _keep_last(self) -> None:
+        for place, nanoseconds in self._last:
             self._nanoseconds[place] = self._nanoseconds.get(place, 0) + nanoseconds
+        self._last = []
 
     def take(self) -> "dict[str, float]":
         """Seconds by the file that holds the code. Code that was made in memory has the empty name."""
+        self._keep_last()
         by_process: dict[str, int] = {}
         for (pid, _), nanoseconds in self._nanoseconds.items():
             by_process[pid] = by_process.get(pid, 0) + nanoseconds

@@ -28,8 +28,8 @@ _EMPTY_ROUNDS = 5
 # On a device it holds the copies, which can take several times as long as the calls.
 _MOST_DEDUCTED, _MOST_DEDUCTED_ON_A_DEVICE = 0.1, 0.95
 _FEW_VALUES = 16
-_SAMPLES, _SAMPLE_EVERY = 100, 200e-6
-_SAMPLING_BUDGET, _SAMPLING_FOR_A_RULE = 0.05, 0.5  # seconds
+_SAMPLES, _FEWEST_SAMPLES, _SAMPLE_EVERY = 100, 10, 200e-6
+_SAMPLING_BUDGET, _SAMPLING_FOR_A_RULE = 0.05, 5.0  # seconds
 _CHEAP, _FLOAT64_ROOM = 0.5, 16  # seconds of a call, and times its arrays, for a run in float64 to be made unasked
 _OTHER_INPUTS: tuple[Variation, ...] = (("signs", "scales"), ("scales",))
 
@@ -141,18 +141,19 @@ class Referee:
             conduct.any_distribution = self._passes_on_other_inputs(candidate)
         return conduct
 
-    def _own_share(self, candidate: Contestant, seconds: float | None) -> float:
+    def _own_share(self, candidate: Contestant, seconds: float | None) -> float | None:
+        """None if too little was seen to say, as of a tiny kernel or on a busy host."""
         by_file: Counter[str] = Counter()
         every = max(_SAMPLE_EVERY, (seconds or 0) * candidate.calls / _SAMPLES)
-        rounds, enough = (
-            0,
-            time.monotonic() + (_SAMPLING_FOR_A_RULE if self._trial.case.min_own_share else _SAMPLING_BUDGET),
-        )
+        has_rule = bool(self._trial.case.min_own_share)
+        rounds, enough = 0, time.monotonic() + (_SAMPLING_FOR_A_RULE if has_rule else _SAMPLING_BUDGET)
         while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
             candidate.play_sampled(self.rehearse(candidate.calls), every)
             self._table.ask("check", candidate.calls, True)
             by_file.update(candidate.session.places())
             rounds += 1
+        if by_file.total() < _FEWEST_SAMPLES * every and not has_rule:
+            return None
         has_torch = "torch" in self._trial.preload(CANDIDATE, candidate.is_python)
         return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds, has_torch)
 

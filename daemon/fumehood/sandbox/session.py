@@ -25,7 +25,8 @@ _MAX_COMMAND = 64_000  # with the environment, it must fit one packet
 # The hard stops lie a little beyond the limits, so that a breach can be seen and named.
 _SPARE_BYTES = 1 << 20
 _ORDERS = {
-    name: encode_order(name) for name in ("resume", "stop", "yield", "sample", "places", "account", "memory", "finish")
+    name: encode_order(name)
+    for name in ("resume", "stop", "yield", "sample", "forget", "places", "account", "memory", "finish")
 }
 
 Command = str | list[str]  # for the shell; or a module of the spec's `preload`, and the arguments of its `main`
@@ -165,6 +166,8 @@ class Session:
         self.resume()
         while self.ending is None and time.monotonic() < deadline and not select.select([fd], [], [], moment)[0]:
             self._ask("sample")
+            if select.select([fd], [], [], 0)[0]:
+                self._send(_ORDERS["forget"])  # it came too late, and saw only the wait for the next order
             due = self._next_watch
             self.resume()
             self._next_watch = due
