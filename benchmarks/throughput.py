@@ -27,6 +27,11 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
+from inspect_ai.util._sandbox.docker import docker
+
+async def any_version():  # it asks for a later engine than Debian 12's, and needs none for this
+    pass
+docker.validate_prereqs = any_version
 
 @solver
 def trivial():
@@ -37,7 +42,7 @@ def trivial():
 
 task = Task([Sample("a") for _ in range(int(sys.argv[1]))], solver=trivial(), sandbox=("docker", "compose.yaml"))
 (log,) = eval(task, model="mockllm/model", display="none")
-assert log.status == "success", log.error
+assert log.status == "success", log.error.message
 """
 
 
@@ -98,8 +103,8 @@ def main() -> None:
         image = Docker(Path()).skeleton()
         measures = [partial(ours, count, "bubblewrap"), partial(bare_bubblewrap, count // 2)]
         measures += [partial(ours, few, "docker"), partial(bare_docker, few // 2, image)]
-        forked, bare, contained, looped = alternate(given.repeats, *measures)
         inspected = inspect_ai(few // 5, image, given.inspect) if given.inspect else None
+        forked, bare, contained, looped = alternate(given.repeats, *measures)
     row("trivial cases", forked, "bare bubblewrap", bare, "a second", least=0.5)
     for work, rate, least in (("trivial cases", forked, (3, 50)), ("the same on Docker", contained, (0.8, 6))):
         row(work, rate, "a bare docker SDK loop", looped, "a second", least=least[0])
