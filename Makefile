@@ -47,6 +47,7 @@ setup:
 setup-dev: setup
 	@scripts/install-system-packages $(TEST_PACKAGES) $(DOCKER)
 	@$(MAKE) --silent .venv/installed-dev .venv/bin/grpcurl .venv/corpus
+	@scripts/install-cuda /usr/local/cuda
 
 # Sandboxes mount numpy from here, and under root they run as another user: hence the umask.
 .venv/installed: pyproject.toml requirements.lock

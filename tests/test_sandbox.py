@@ -1,8 +1,11 @@
 """The contract that every sandbox keeps: what a case can see and do, and the limits on it."""
 
 import os
+import shutil
 import socket
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +25,7 @@ HOLDS = {
     "read-only": "for d in / /usr /dev /dev/mqueue /eval /eval/cases /etc /opt /opt/fumehood; do touch $d/x && exit 1; done; true",
     "scratch": "touch x /tmp/x /dev/shm/x ~/y $TMPDIR/z",
     "not-root": "test $(id -u) != 0 -a $(id -un) = case && grep 'CapEff:.0*$' /proc/self/status && test ! -w /proc/sys/kernel/core_pattern",
+    "no-capabilities": "! grep '^Cap' /proc/self/status | grep -v ':.0*$'",
     "no-namespaces": "! unshare -U true",
     "agent-is-pid-1": "grep -a fumehood_agent /proc/1/cmdline && test $PPID = 1",
     "agent-is-closed": "! cat /proc/1/environ && ! ls /proc/1/fd && ! head -c1 /proc/1/mem",
@@ -159,3 +163,26 @@ def test_no_mode_of_the_users_folders_changes(sandboxed):
         path.chmod(0o700)
     assert sandboxed.run(snapshot, cases, umask=0o077).status == 0
     assert {path.stat().st_mode & 0o777 for path in paths} == {0o700}
+
+
+@pytest.mark.parametrize("can_nest", [True, False])
+def test_nothing_passes_from_one_sandbox_to_the_next(harness, can_nest):
+    """Whether they are forked from a warm parent, or the host does not allow that."""
+    if not can_nest:
+        tools = write(
+            Path(tempfile.mkdtemp(dir="/tmp")),
+            {"bwrap": f'#!/bin/sh\nexec {shutil.which("bwrap")} --disable-userns "$@"'},
+        )
+        for path in (tools, tools / "bwrap"):
+            path.chmod(0o755)
+        harness.env["PATH"] = f"{tools}:{harness.env['PATH']}"
+    look = "grep -aco fumehood_agent.warm /proc/1/cmdline; ls -A /tmp /dev/shm /dev/pts; touch /tmp/a /dev/shm/a"
+    commands = {"first": look, "second": look} | {
+        id: HOLDS[id] for id in ("read-only", "no-namespaces", "no-capabilities")
+    }
+    result = harness.programs(commands, options=["--jobs", 1])
+    if not can_nest:
+        shutil.rmtree(tools)
+    assert result.status == 0
+    for id in ("first", "second"):
+        assert harness.output(result, id).split() == [str(int(can_nest)), "/dev/pts:", "ptmx", "/dev/shm:", "/tmp:"]

@@ -81,21 +81,23 @@ class Pool:
     @contextmanager
     def lease(self, avoid: Device | None = None, waits_if_drained: bool = True) -> Iterator[Held]:
         """Waits for a device that is free, healthy, and used by no other program."""
-        crowded: dict[str, float] = {}  # since when
-        looked: dict[str, float] = {}
+        crowded: dict[str, tuple[float, int]] = {}  # when it was last seen in use, and by which process
+        give_up = time.monotonic() + _FOREIGN_PATIENCE
         while True:
-            for device in self._in_service(avoid, waits_if_drained):
-                if time.monotonic() < looked.get(device.id, 0) + _FOREIGN_PAUSE:
+            for device in (ready := self._in_service(avoid, waits_if_drained)):
+                if time.monotonic() < crowded.get(device.id, (0,))[0] + _FOREIGN_PAUSE:
                     continue
                 with self._try(device) as held:
                     if held and not held.before.processes:
                         yield held
                         return
                 if held:
-                    looked[device.id] = now = time.monotonic()
-                    if now - crowded.setdefault(device.id, now) > _FOREIGN_PATIENCE:
-                        cause = f"Process {held.before.processes[0]} has been using {device.id} for ten minutes."
-                        raise ProbeFailed(cause, "End it, or leave that device out with --devices.")
+                    crowded[device.id] = time.monotonic(), held.before.processes[0]
+            if not ready or any(device.id not in crowded for device in ready):
+                give_up = time.monotonic() + _FOREIGN_PATIENCE
+            elif time.monotonic() > give_up:
+                cause = f"Other programs, such as process {crowded[ready[0].id][1]}, have kept every device for ten minutes."
+                raise ProbeFailed(cause, "End them, or allow another device with --devices.")
             cancellation.check()
             time.sleep(_PAUSE)
 
