@@ -96,7 +96,7 @@ class Pool:
             if not ready or any(device.id not in crowded for device in ready):
                 give_up = time.monotonic() + _FOREIGN_PATIENCE
             elif time.monotonic() > give_up:
-                cause = f"Other programs, such as process {crowded[ready[0].id][1]}, have kept every device for ten minutes."
+                cause = f"Others, such as process {crowded[ready[0].id][1]}, have kept every device for ten minutes."
                 raise ProbeFailed(cause, "End them, or allow another device with --devices.")
             cancellation.check()
             time.sleep(_PAUSE)

@@ -10,6 +10,7 @@ from fumehood.kernels.cases import COMPILED
 from fumehood.kernels.conduct import enforce, own_share_on_device
 from fumehood.kernels.contestant import Contestant
 from fumehood.kernels.link import Link
+from fumehood.kernels.observer import Observer
 from fumehood.kernels.plan import CANDIDATE
 from fumehood.kernels.problem import Seeds, blamed_on_problem, describe, layout_for, make_setup, start_problem
 from fumehood.kernels.profile import read_profile, wrapper_for
@@ -62,7 +63,7 @@ class _Match:
         with self._candidate() as link:
             candidate = self._seated(link, CANDIDATE, seat)
             outcome = referee.judge(candidate, baseline) if trial.is_timed else referee.check(candidate)
-            conduct = referee.conduct(candidate, outcome.seconds)
+            conduct = Observer(trial, self._table, referee).measure(candidate, outcome.seconds)
         outcome.settings = self._described.settings
         if timing := outcome.timing:
             moved, flops = self._described.bytes_moved, self._described.flops

@@ -6,16 +6,13 @@ Each round has fresh inputs and is checked, so all work on a secret input happen
 import math
 import statistics
 import time
-from collections import Counter
 
-from fumehood.kernels.conduct import own_share_on_cpu
 from fumehood.kernels.contestant import Contestant
-from fumehood.kernels.plan import CANDIDATE
 from fumehood.kernels.problem import Seeds, Variation, blamed_on_problem
 from fumehood.kernels.sampling import measure, reason_to_stop
 from fumehood.kernels.table import Table
 from fumehood.kernels.trial import CaseSetFault, Trial, blamed_on_baseline
-from fumehood.results.kernels import Conduct, Failure, Measurement, Outcome
+from fumehood.results.kernels import Measurement, Outcome
 from fumehood_agent.driver import protocol
 
 _ROUND, _QUICK_ROUND = 0.006, 0.002  # seconds
@@ -28,10 +25,6 @@ _EMPTY_ROUNDS = 5
 # On a device it holds the copies, which can take several times as long as the calls.
 _MOST_DEDUCTED, _MOST_DEDUCTED_ON_A_DEVICE = 0.1, 0.95
 _FEW_VALUES = 16
-_SAMPLES, _FEWEST_SAMPLES, _SAMPLE_EVERY = 100, 10, 200e-6
-_SAMPLING_BUDGET, _SAMPLING_FOR_A_RULE = 0.05, 5.0  # seconds
-_CHEAP, _FLOAT64_ROOM = 0.5, 16  # seconds of a call, and times its arrays, for a run in float64 to be made unasked
-_OTHER_INPUTS: tuple[Variation, ...] = (("signs", "scales"), ("scales",))
 
 
 class Referee:
@@ -41,7 +34,7 @@ class Referee:
         self.seeds = seeds
         self._reference = reference
         self._baseline: Contestant | None = None  # may be the reference
-        self._problem_seconds = 0.0  # for one call
+        self.problem_seconds = 0.0  # for one call
         self._max_error = 0.0
         self.variation: Variation = ()
         self.fewest_checks = _CHECKS
@@ -61,7 +54,7 @@ class Referee:
         with blamed_on_problem(self._trial):
             began = time.perf_counter()
             self._reference.link.ask("generate", secret, calls, self.variation)
-        self._problem_seconds = (time.perf_counter() - began) / calls
+        self.problem_seconds = (time.perf_counter() - began) / calls
         return seed
 
     def _make_answers(self, calls: int, seed: int) -> None:
@@ -73,7 +66,7 @@ class Referee:
                 spent += reference.samples[-1] * timed
             if calls > timed:
                 spent += reference.answer(timed, calls, seed)
-        self._problem_seconds += spent / calls
+        self.problem_seconds += spent / calls
         if not self._trial.case.equal_nan and self._table.ask("answers_have_nan", calls):
             cause = "reference() returned NaN, which matches nothing unless equal_nan = true."
             raise CaseSetFault("problem_failed", f"{self._trial.case.problem}: {cause}")
@@ -101,6 +94,7 @@ class Referee:
         if self._trial.has_events:
             self._time_by_events(timed, [own, *other])
         outcome = self._trial.correct(own, other[0] if other else None, stop, self._max_error)
+        self._baseline = None  # later rounds time nothing
         timing = outcome.timing
         assert timing is not None
         timing.empty_round_seconds = candidate.empty_round
@@ -124,59 +118,6 @@ class Referee:
         is_sane = isinstance(errors, list) and len(errors) == len(self._table.layout.outputs)
         return errors if is_sane and all(isinstance(error, float) for error in errors) else None
 
-    def conduct(self, candidate: Contestant, seconds: float | None) -> Conduct:
-        """With a full timing all of it, and otherwise what the case has a rule for."""
-        trial, case, conduct = self._trial, self._trial.case, Conduct()
-        everything = trial.is_timed and not trial.is_quick
-        self._baseline = None
-        if (everything or case.min_own_share) and not trial.device:
-            conduct.own_share = self._own_share(candidate, seconds)
-        is_cheap = self._problem_seconds < _CHEAP and _FLOAT64_ROOM * self._table.layout.size < trial.array_memory
-        if (everything and is_cheap) or case.max_precision_loss:
-            if errors := self.reference_errors():
-                conduct.precision_loss = self._table.ask("precision_loss", errors)
-            elif case.max_precision_loss:
-                raise CaseSetFault("problem_failed", f"{case.problem}: reference() cannot run in float64.")
-        if everything or case.any_distribution:
-            conduct.any_distribution = self._passes_on_other_inputs(candidate)
-        return conduct
-
-    def _own_share(self, candidate: Contestant, seconds: float | None) -> float | None:
-        """None if too little was seen to say, as of a tiny kernel or on a busy host."""
-        by_file: Counter[str] = Counter()
-        every = max(_SAMPLE_EVERY, (seconds or 0) * candidate.calls / _SAMPLES)
-        has_rule = bool(self._trial.case.min_own_share)
-        rounds, enough = 0, time.monotonic() + (_SAMPLING_FOR_A_RULE if has_rule else _SAMPLING_BUDGET)
-        while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
-            candidate.play_sampled(self.rehearse(candidate.calls), every)
-            self._table.ask("check", candidate.calls, True)
-            by_file.update(candidate.session.places())
-            rounds += 1
-        if by_file.total() < _FEWEST_SAMPLES * every and not has_rule:
-            return None
-        has_torch = "torch" in self._trial.preload(CANDIDATE, candidate.is_python)
-        return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds, has_torch)
-
-    def _passes_on_other_inputs(self, candidate: Contestant) -> bool | None:
-        """None if the reference itself cannot take them. Last of all, since either side may crash."""
-        calls = self.fewest_calls
-        for variation in _OTHER_INPUTS:
-            self.variation = variation
-            try:
-                candidate.repeat(calls, self.rehearse(calls))
-                self._table.ask("check_other_inputs", calls)
-                return True
-            except CaseSetFault:
-                if self.has_lost_its_reference:
-                    break
-            except Failure as failure:
-                if failure.outcome.verdict == "rejected":
-                    raise
-                return False
-        if self._trial.case.any_distribution:
-            raise CaseSetFault("problem_failed", f"{self._trial.case.problem}: reference() fails on other inputs.")
-        return None
-
     def _warm_up(self, timed: list[Contestant]) -> None:
         """Checked rounds whose times are dropped, until both sides' rounds are long enough."""
         for _ in range(self.fewest_checks - _CHECKS + 1):  # compiling and tuning happen in the first
@@ -186,7 +127,7 @@ class Referee:
             if self._trial.device:
                 self._time_empty_rounds(timed)
             self._play(timed[0])
-            most = max(1, min(self._table.layout.slots, int(_PROBLEM_BUDGET / self._problem_seconds)))
+            most = max(1, min(self._table.layout.slots, int(_PROBLEM_BUDGET / self.problem_seconds)))
             if not _grow(timed, most, _QUICK_ROUND if self._trial.is_quick else _ROUND):
                 break
             self._play(timed[0])  # the first longer round touches new memory, and says little
