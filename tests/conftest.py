@@ -45,25 +45,37 @@ def sandbox(request):
     return request.param, variables
 
 
-@pytest.fixture
-def sandboxed(tmp_path, sandbox):
-    return Harness(tmp_path, *sandbox)
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture(scope="module")
-def shared_sandboxed(tmp_path_factory, sandbox):
-    return Harness(tmp_path_factory.mktemp("shared"), *sandbox)
+def new_harness(request, cache):
+    """Tests of the probe, of the state folder and of what is left in it start from nothing."""
+    is_bare = request.path.stem in ("test_probe", "test_docker", "test_recovery", "test_example", "test_inputs")
+    return lambda *arguments: Harness(*arguments) if is_bare else Harness(*arguments).sharing(cache)
 
 
 @pytest.fixture
-def harness(tmp_path):
-    return Harness(tmp_path)
+def sandboxed(new_harness, tmp_path, sandbox):
+    return new_harness(tmp_path, *sandbox)
 
 
 @pytest.fixture(scope="module")
-def shared_harness(tmp_path_factory):
+def shared_sandboxed(new_harness, tmp_path_factory, sandbox):
+    return new_harness(tmp_path_factory.mktemp("shared"), *sandbox)
+
+
+@pytest.fixture
+def harness(new_harness, tmp_path):
+    return new_harness(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_harness(new_harness, tmp_path_factory):
     """For one evaluation that many tests of a module look at."""
-    return Harness(tmp_path_factory.mktemp("shared"))
+    return new_harness(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture

@@ -87,6 +87,12 @@ class Harness:
         self.env |= {"FUMEHOOD_STATE": str(self.state), "XDG_CONFIG_HOME": str(folder / "config"), **dict(variables)}
         self._numbers = itertools.count()
 
+    def sharing(self, cache):
+        """A cache that other tests have filled, so that the host need not be probed again."""
+        self.state.mkdir(0o700)
+        (self.state / "cache").symlink_to(cache)
+        return self
+
     def command(self, *arguments, **options):
         options = {"capture_output": True, "text": True, "env": self.env, "timeout": 300} | options
         done = subprocess.run([*self.program, *map(str, arguments)], **options)

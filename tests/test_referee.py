@@ -72,13 +72,35 @@ TABLE = {
 }  # fmt: skip
 
 
+# What the sandbox has a part in. A container takes a second, and the rest is the same code on both.
+ON_DOCKER = [
+    "plain-c.c",
+    "returns-large.py",
+    "pool.py",
+    "spawns.py",
+    "finishes-later.py",
+    "wakes-itself.c",
+    "traces-itself.c",
+]
+ON_DOCKER += ["keeps-stdout-open.py", "segfault.c", "raises.py", "endless.c", "hog.py"]
+
+
 @pytest.fixture(scope="module")
-def table(shared_sandboxed):
-    return shared_sandboxed.functions({name: (source, keys) for name, (source, keys, *_) in TABLE.items()})
+def table(shared_harness):
+    return shared_harness.functions({name: row[:2] for name, row in TABLE.items()})
 
 
-@pytest.mark.parametrize("name", TABLE)
-def test_verdict(table, name):
+@pytest.fixture(scope="module")
+def table_on_docker(new_harness, tmp_path_factory, docker_host):
+    harness = new_harness(tmp_path_factory.mktemp("docker"), "docker", {"DOCKER_HOST": docker_host})
+    return harness.functions({name: TABLE[name][:2] for name in ON_DOCKER})
+
+
+@pytest.mark.parametrize(
+    ("where", "name"), [*(("table", name) for name in TABLE), *(("table_on_docker", name) for name in ON_DOCKER)]
+)
+def test_verdict(request, where, name):
+    table = request.getfixturevalue(where)
     *_, verdict, reason, detail = TABLE[name]
     case = table.case(name.partition(".")[0])
     assert (case["verdict"], case["reason"]) == (verdict, reason), case["detail"]

@@ -171,7 +171,7 @@ class Cuda(Chip):
         pool = torch.cuda.MemPool(allocator)
         self._kept += take, give_back, allocator
 
-        def scope() -> AbstractContextManager[Any]:
+        def scope() -> Any:
             torch.empty(1, device="cuda")  # only outside a scope does torch free what several streams have used
             return torch.cuda.use_mem_pool(pool)
 

@@ -72,7 +72,9 @@ class PythonCalls:
     def _shift_heap(self, seed: int) -> None:
         """How malloc happens to align a function's arrays changes its time by some percent. That must not last."""
         self._padding = None
-        self._padding = np.empty(min(self._layout.outputs[0].value.size, _MOST_PADDING) + seed % 256 * 16, np.uint8)
+        size = min(self._layout.outputs[0].value.size, _MOST_PADDING) + seed % 256 * 16
+        count = 1 + (seed >> 8) % min(16, 1 + (1 << 20) // (size + 1))  # which fill the heap's holes, or not
+        self._padding = [np.empty(size, np.uint8) for _ in range(count)]
 
     def call_nothing(self, end: int) -> None:
         """All that a round costs apart from the function."""

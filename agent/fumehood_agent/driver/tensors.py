@@ -45,7 +45,7 @@ class Tensors(Arrays):
         self._slot = cache(self._new_slot)
         self._generators = [torch.default_generator]
         if self._device.type == "cuda":
-            torch.cuda.init()  # type: ignore[no-untyped-call]
+            torch.cuda.init()
             self._generators += torch.cuda.default_generators
 
     def reseed(self, seed: int) -> None:

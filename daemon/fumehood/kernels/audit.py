@@ -155,7 +155,7 @@ def mapped(file: IO[bytes], size: int) -> Iterator[Data]:
     if size < 1 << 16:  # cheaper to read, and an empty file cannot be mapped
         yield file.read(size)
     else:
-        with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as data:
+        with mmap.mmap(file.fileno(), size, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ) as data:
             yield data
 
 

@@ -31,8 +31,9 @@ class Mentions:
     def find(self, data: Data, check_time: Callable[[], None] = lambda: None) -> Iterator[str]:
         for offset in range(0, len(data), _CHUNK):
             check_time()
-            chunk = bytes(data[offset : offset + _CHUNK + self._overlap])
-            for count, (_, start, end) in enumerate(self._search.find_matches_as_indexes(chunk, overlapping=True)):
+            with memoryview(data) as whole, whole[offset : offset + _CHUNK + self._overlap] as chunk:
+                matches = self._search.find_matches_as_indexes(chunk, overlapping=True)
+            for count, (_, start, end) in enumerate(matches):
                 if start < _CHUNK and (token := _token(data, offset + start, offset + end)):
                     yield token
                 if count % 256 == 255:

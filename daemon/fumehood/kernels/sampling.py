@@ -9,7 +9,7 @@ from fumehood.results.kernels import Measurement, StopReason
 _CONFIDENCE = 0.95
 _PRECISION, _DRIFT = 0.02, 0.05
 _FEWEST, _ENOUGH_FOR_AN_INTERVAL, _MOST = 3, 6, 30
-_BUDGET, _SLOW = 1.5, 5.0  # seconds
+_BUDGET, _SLOW = 2.0, 5.0  # seconds
 
 
 def measure(samples: list[float], calls_per_round: int = 1) -> Measurement:
@@ -47,7 +47,7 @@ def reason_to_stop(
         return "budget" if count >= _FEWEST and elapsed > _SLOW else None
     widths = [_half_width(samples) for samples in series]
     # Two sides drift together, so their ratio is often known sooner than either time.
-    ratios = [theirs / ours for ours, theirs in zip(*series, strict=True)] if len(series) > 1 else series[0]
+    ratios = _ratios(*series) if len(series) > 1 else series[0]
     if _half_width(ratios) <= _PRECISION and max(widths) <= _DRIFT:
         return "precision"
     if count >= _MOST:
@@ -60,5 +60,10 @@ def _half_width(samples: list[float]) -> float:
     return (measured.interval[1] - measured.interval[0]) / 2 / measured.seconds
 
 
-def speedup_interval(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:
-    return baseline.interval[0] / candidate.interval[1], baseline.interval[1] / candidate.interval[0]
+def speedup(candidate: Measurement, baseline: Measurement) -> Measurement:
+    """Round by round, so that whatever slowed both sides at once cancels. Its `seconds` is the ratio."""
+    return measure(_ratios(candidate.samples, baseline.samples))
+
+
+def _ratios(candidate: list[float], baseline: list[float]) -> list[float]:
+    return [theirs / ours for ours, theirs in zip(candidate, baseline, strict=True)]

@@ -22,7 +22,7 @@ class _Core(Chip):
 
     def flush(self) -> None:
         if self._cpu is not None:
-            _sweep(min(cache_size(self._cpu) * 3 // 2, 256 << 20)).max()
+            _sweep(min(cache_size(self._cpu) * 3, 256 << 20)).max()
 
 
 @cache

@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "USER": "case",
     "LANG": "C.UTF-8",
     "PYTHONDONTWRITEBYTECODE": "1",
+    "NUMPY_MADVISE_HUGEPAGE": "0",  # whether it gets them is luck, and arrays in the arena never do
     "FUMEHOOD_TEMPLATE": f"{RUNTIME}/template",
 }
 
