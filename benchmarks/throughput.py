@@ -27,11 +27,11 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
-from inspect_ai.util._sandbox.docker import docker
+from inspect_ai.util._sandbox.docker import prereqs
 
-async def any_version():  # it asks for a later engine than Debian 12's, and needs none for this
+async def any_version(*_, **__):  # it asks for a later engine than Debian 12's, and needs none for this
     pass
-docker.validate_prereqs = any_version
+prereqs.validate_version = any_version
 
 @solver
 def trivial():
