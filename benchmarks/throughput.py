@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -27,11 +28,6 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
-from inspect_ai.util._sandbox.docker import prereqs
-
-async def any_version(*_, **__):  # it asks for a later engine than Debian 12's, and needs none for this
-    pass
-prereqs.validate_version = any_version
 
 @solver
 def trivial():
@@ -42,7 +38,7 @@ def trivial():
 
 task = Task([Sample("a") for _ in range(int(sys.argv[1]))], solver=trivial(), sandbox=("docker", "compose.yaml"))
 (log,) = eval(task, model="mockllm/model", display="none")
-assert log.status == "success", log.error.message
+sys.exit(log.error and log.error.message)
 """
 
 
@@ -73,12 +69,16 @@ def bare_docker(count: int, image: str) -> float:
     return rate_of(count, 2 * JOBS, one)
 
 
-def inspect_ai(count: int, image: str, python: str) -> float:
+def inspect_ai(count: int, image: str, python: str) -> float | None:
     service = {"image": image, "x-local": True, "command": "tail -f /dev/null", "network_mode": "none"}
     service |= {"init": True, "stop_grace_period": "1s", "volumes": [f"{path}:{path}:ro" for path in FOLDERS]}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "compose.yaml").write_text(json.dumps({"services": {"default": service}}))
-        return count / timed(lambda: subprocess.run([python, "-c", INSPECT, str(count)], cwd=folder, check=True))
+        began = time.perf_counter()
+        done = subprocess.run([python, "-c", INSPECT, str(count)], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        return print(f"Inspect AI is left out, since it did not run: {done.stderr.strip()[-300:]}")
+    return count / (time.perf_counter() - began)
 
 
 def ours(count: int, sandbox: str) -> float:
@@ -94,10 +94,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=2000, help="a tenth as many run on Docker")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--inspect", metavar="PYTHON", help="one that has inspect-ai; it needs docker compose")
+    parser.add_argument("--inspect", metavar="PYTHON", help="one that has inspect-ai; it needs Docker 25 with compose")
     given = parser.parse_args()
-    if given.inspect and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode:
-        given.inspect = print("Inspect AI is left out: it needs the plugin `docker compose`.")
     count, few = given.cases, given.cases // 10
     with docker_engine():
         image = Docker(Path()).skeleton()
