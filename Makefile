@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/fumehood report last --output demo.html
 
 test: lint
-	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 3 --dist loadgroup
+	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: setup-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,4 @@
 import json
-import statistics
 
 import pytest
 
@@ -29,8 +28,7 @@ def test_only_correct_cases_have_a_time(result):
         if case["verdict"] == "correct":
             low, high = case["timing"]["interval"]
             assert 0 < low <= case["seconds"] <= high
-            pairs = zip(case["timing"]["baseline"]["samples"], case["timing"]["samples"], strict=True)
-            assert case["speedup"] == pytest.approx(statistics.median(theirs / ours for theirs, ours in pairs))
+            assert case["speedup"] == pytest.approx(case["timing"]["baseline"]["seconds"] / case["seconds"])
         else:
             assert case["seconds"] is case["speedup"] is case["timing"] is None
 

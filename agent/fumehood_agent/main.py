@@ -29,6 +29,7 @@ class Agent:
         self._poll = select.poll()
         self._freezer = Freezer()
         self._sampler = Sampler()
+        self._used_before_sampling = 0
         self._times_when_resumed: dict[str, int] = {}
         self._witness: Witness | None = None
         self._pid = 0
@@ -71,13 +72,15 @@ class Agent:
             self._channel.report("account", *self._freezer.account())
         elif order == "yield":
             wake_promptly(True)
+            self._used_before_sampling = sum(self._freezer.times().values())
             make_way(list(self._freezer.times()))
         elif order == "sample":
             self._sample()
         elif order == "forget":
             self._sampler.forget_last()
         elif order == "places":
-            self._channel.report("places", self._sampler.take())
+            used = sum(self._freezer.times().values()) - self._used_before_sampling
+            self._channel.report("places", self._sampler.take(), used / 1e9)
         elif order == "memory":
             self._lend_memory()
         elif order == "run":

@@ -112,7 +112,7 @@ class Direct:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
-    places = dict
+    places = staticmethod(lambda: ({}, 0.0))
     harness_seconds = float
     account = staticmethod(lambda: (False, 0.0))
     watch = allow_memory = staticmethod(lambda *_: None)

@@ -46,17 +46,21 @@ class Observer:
         """None if too little was seen to say, as of a tiny kernel or on a busy host."""
         by_file: Counter[str] = Counter()
         every = max(_SAMPLE_EVERY, (seconds or 0) * candidate.calls / _SAMPLES)
-        has_rule = bool(self._trial.case.min_own_share)
+        used, has_rule = 0.0, bool(self._trial.case.min_own_share)
         rounds, enough = 0, time.monotonic() + (_SAMPLING_FOR_A_RULE if has_rule else _SAMPLING_BUDGET)
         while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
             candidate.play_sampled(self._referee.rehearse(candidate.calls), every)
             self._table.ask("check", candidate.calls, True)
-            by_file.update(candidate.session.places())
+            found, seconds_used = candidate.session.places()
+            by_file.update(found)
+            used += seconds_used
             rounds += 1
         if by_file.total() < _FEWEST_SAMPLES * every and not has_rule:
             return None
         has_torch = "torch" in self._trial.preload(CANDIDATE, candidate.is_python)
-        return own_share_on_cpu(dict(by_file), by_file.total() / rounds / candidate.calls, seconds, has_torch)
+        return own_share_on_cpu(
+            dict(by_file), max(used, by_file.total()) / rounds / candidate.calls, seconds, has_torch
+        )
 
     def _passes_on_other_inputs(self, candidate: Contestant) -> bool | None:
         """None if the reference itself cannot take them. Last of all, since either side may crash."""

@@ -20,6 +20,7 @@ _PROBLEM_BUDGET = 0.25  # seconds of a round that making inputs and answers may 
 _MOST_GROWTHS = 3
 _DEVICE_WARM_UP = 0.2  # seconds, in which a device reaches its working clock
 _CHECKS = 3  # rounds, when nothing is timed
+_CHECKED_CALLS, _CHECK_BUDGET = 32, 0.1  # the most in one of those, and its seconds
 _EMPTY_ROUNDS = 5
 # An empty round's time is taken off a round's, but never more than this share: noise is then no speedup.
 # On a device it holds the copies, which can take several times as long as the calls.
@@ -75,6 +76,9 @@ class Referee:
         candidate.calls = self.fewest_calls
         for _ in range(self.fewest_checks - 1):
             self._play(candidate)
+            # A fault that shows on one input in ten must not slip through for want of calls that cost little.
+            affordable = int(_CHECK_BUDGET / (self.problem_seconds + candidate.samples[-1]))
+            candidate.calls = max(candidate.calls, min(self._table.layout.slots, _CHECKED_CALLS, affordable))
         self.seeds.make_secret()
         self._play(candidate)
         return Outcome(verdict="correct", max_error=self._max_error)

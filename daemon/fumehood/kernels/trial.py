@@ -14,7 +14,7 @@ from fumehood.kernels.endings import log_of
 from fumehood.kernels.link import DRIVER
 from fumehood.kernels.mentions import Data
 from fumehood.kernels.plan import CANDIDATE
-from fumehood.kernels.sampling import speedup
+from fumehood.kernels.sampling import speedup_interval
 from fumehood.kernels.snapshot import Kernel
 from fumehood.results.kernels import Failure, Measurement, Outcome, StopReason, Timing
 from fumehood.sandbox.contract import Limits
@@ -129,7 +129,6 @@ class Trial:
     def correct(
         self, own: Measurement, baseline: Measurement | None, stopped_by: StopReason, max_error: float | None
     ) -> Outcome:
-        ratio = speedup(own, baseline) if baseline else None
         timing = Timing(
             **dict(own),
             method="agent" if not self.case.problem else "referee_device" if self.device else "referee",
@@ -137,10 +136,10 @@ class Trial:
             cores=len(self.cores),
             shared_cores=self.shared_cores,
             baseline=baseline,
-            speedup_interval=ratio.interval if ratio else None,
+            speedup_interval=speedup_interval(own, baseline) if baseline else None,
         )
-        times = ratio.seconds if ratio else None
-        return Outcome(verdict="correct", seconds=own.seconds, speedup=times, max_error=max_error, timing=timing)
+        speedup = baseline.seconds / own.seconds if baseline else None
+        return Outcome(verdict="correct", seconds=own.seconds, speedup=speedup, max_error=max_error, timing=timing)
 
     def left_out(self, reason: str) -> "CaseSetFault":
         self.soundness = [f"{reason[0].upper()}{reason[1:]}."]

@@ -175,10 +175,10 @@ class Session:
                 self.watch()
         wake_promptly(False)
 
-    def places(self) -> dict[str, float]:
-        """The sampled seconds, by the file that held the code."""
-        found: dict[str, float] = self._ask("places")[0][0]
-        return found
+    def places(self) -> tuple[dict[str, float], float]:
+        """The sampled seconds, by the file that held the code; and all that were used meanwhile, sampled or not."""
+        (found, used), _ = self._ask("places")
+        return found, used
 
     def account(self) -> tuple[bool, float]:
         """Whether a process woke while it was to be stopped, and the CPU seconds used in such times."""
