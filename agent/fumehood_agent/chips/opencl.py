@@ -10,8 +10,8 @@ import pyopencl.array
 
 from fumehood_agent.chips import Chip
 from fumehood_agent.driver.arena import Arena
-from fumehood_agent.driver.arrays import Arrays
-from fumehood_agent.driver.protocol import Column
+from fumehood_agent.driver.arrays import Arrays, numpy_dtype
+from fumehood_agent.driver.protocol import Column, Value
 
 cl: Any = pyopencl
 
@@ -99,7 +99,10 @@ class _Buffers(Arrays):
         return super().identity(result)
 
     def store(self, column: Column, first: int, results: list[Any]) -> None:
-        super().store(column, first, [self.adopt(result) for result in results])
+        super().store(column, first, [_from_bits(self.adopt(result), column.value) for result in results])
+
+    def lendable(self, array: Any, value: Value) -> tuple[Any, int]:
+        return super().lendable(_from_bits(array, value), value)
 
     def _host(self, column: Column, slot: int) -> Any:
         return self.view(column)[slot, ...]
@@ -108,9 +111,16 @@ class _Buffers(Arrays):
         host, data = self._host(column, slot), None
         if self._in_place and host.size:
             data = cl.Buffer(self._queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host.reshape(-1).view("uint8"))
-        # OpenCL C has no type for bfloat16 and float8: a kernel takes their bits.
-        dtype = host.dtype if host.dtype.kind != "V" and host.dtype.name[:6] != "float8" else f"u{host.itemsize}"
-        return cl.array.Array(self._queue, host.shape, dtype, data=data)
+        return cl.array.Array(self._queue, host.shape, _bits_type(column.value) or host.dtype, data=data)
+
+
+def _bits_type(value: Value) -> str | None:
+    """OpenCL C has no type for bfloat16 and float8: a kernel takes and gives their bits."""
+    return "uint16" if value.dtype == "bfloat16" else "uint8" if value.dtype.startswith("float8") else None
+
+
+def _from_bits(array: Any, value: Value) -> Any:
+    return array.view(numpy_dtype(value.dtype)) if array.dtype.name == _bits_type(value) else array
 
 
 def make_chip(device: str) -> Chip:
