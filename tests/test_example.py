@@ -7,7 +7,7 @@ from harness import REPOSITORY
 
 @pytest.fixture(scope="module")
 def result(shared_harness):
-    return shared_harness.run(REPOSITORY / "examples/snapshot", REPOSITORY / "examples/cases")
+    return shared_harness.run(REPOSITORY / "examples/snapshot", REPOSITORY / "examples/cases", "--timing", "quick")
 
 
 def test_only_the_wrong_kernel_and_the_peeker_fail(result):
