@@ -14,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the long form of tests/soak and tests/fuzz")
+    parser.addoption("--seed", type=int, default=0, help="chooses their inputs and moments")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A module stays in one process, with its fixtures. So do those whose cases hold cores until they are told."""
