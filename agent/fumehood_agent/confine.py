@@ -1,11 +1,13 @@
 """The filter, the limits and the privilege drop that every command runs under."""
 
+import _socket
 import ctypes
 import errno
 import os
 import resource
 import struct
 
+from fumehood_agent.channel import send_packet
 from fumehood_agent.syscalls import (
     ABSENT,
     AUDIT_ARCH,
@@ -45,16 +47,22 @@ def hide_from_children() -> None:
     _prctl(_PR_SET_DUMPABLE, 0)
 
 
-def confine(limits: "dict[int, int]") -> "int | None":
-    """Confine this process and its descendants. Returns the witness's listener, if the kernel offers one."""
+def confine(limits: "dict[int, int]", agent: "_socket.socket") -> None:
+    """Confine this process and its descendants. The agent gets the witness's listener, if the kernel offers one."""
     _prctl(_PR_SET_DUMPABLE, 1)  # the witness reads paths from our memory
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
         score.write(b"1000")  # a host that runs short kills the candidate first
+    listener = _filter()
+    # Before the limits: the descriptors that any sandbox has in flight count against the sender's limit on files.
+    send_packet(agent, b"confined", () if listener is None else (listener,))
     for which, wanted in limits.items():
         _, ceiling = resource.getrlimit(which)
         value = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
         resource.setrlimit(which, (value, value))
+
+
+def _filter() -> "int | None":
     witnessed = _program(_NOTIFY)
     for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # the first needs Linux 5.19
         try:

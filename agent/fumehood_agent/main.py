@@ -9,7 +9,7 @@ import select
 import sys
 import time
 
-from fumehood_agent.channel import Channel, receive_packet, send_packet
+from fumehood_agent.channel import Channel, receive_packet
 from fumehood_agent.confine import confine, hide_from_children
 from fumehood_agent.counters import counters
 from fumehood_agent.freezer import Freezer, list_threads, signal_everyone
@@ -122,8 +122,7 @@ class Agent:
                 os.dup2(fd, target)
             os.closerange(len(fds), 128)
             gate = _socket.socket(fileno=0)
-            listener = confine(limits)
-            send_packet(gate, b"confined", () if listener is None else (listener,))
+            confine(limits, gate)
             gate.recv(1)
             if isinstance(command, list):
                 os.dup2(null := os.open("/dev/null", os.O_RDONLY), gate.detach())

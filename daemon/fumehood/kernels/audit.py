@@ -53,6 +53,10 @@ class Audit:
     def is_clean(self) -> bool:
         return self.failure is None and not self.contamination
 
+    @property
+    def is_unfinished(self) -> bool:
+        return self.failure is not None and self.failure.outcome.reason == "unauditable"
+
     def witness(self, paths: Witnessed) -> None:
         for path, seconds in paths:
             self._consider(os.fsdecode(path), "access", "", seconds)
@@ -152,7 +156,9 @@ class Audit:
 
 @contextmanager
 def mapped(file: IO[bytes], size: int) -> Iterator[Data]:
-    if size < 1 << 16:  # cheaper to read, and an empty file cannot be mapped
+    # A small file is cheaper to read. Mapping a hole fills it, and where there is no room for that, kills us.
+    if size < 1 << 16 or os.lseek(file.fileno(), 0, os.SEEK_HOLE) < size:
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
         yield file.read(size)
     else:
         with mmap.mmap(file.fileno(), size, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ) as data:

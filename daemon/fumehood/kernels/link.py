@@ -51,7 +51,7 @@ class Link:
             if wrapper:
                 words = shlex.join(python_command(session.spec.toolchain, *command))
                 command = f"exec {wrapper.replace('{command}', words)}"
-            session.start(command, (far_end.fileno(),))
+            session.start(command, (far_end.fileno(),), sends_fds=self._is_steward)
 
     def ask(self, method: str, *arguments: Any, fds: tuple[int, ...] = ()) -> Any:
         """The descriptors become its last arguments."""

@@ -1,11 +1,11 @@
 """One case in a worker's hands: what both kinds of kernel share."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fumehood.devices.device import Device
-from fumehood.files.tree import Tree, parents
+from fumehood.files.tree import Tree
+from fumehood.kernels import artifacts
 from fumehood.kernels.audit import mapped
 from fumehood.kernels.build import recipe_for, sealed
 from fumehood.kernels.cases import PUBLIC_FILE, Case
@@ -114,17 +114,14 @@ class Trial:
             (root.logs / f"{self.case.id}.{stream}").unlink(missing_ok=True)
         for stream, data in log_of(session).items():
             (root.logs / f"{self.case.id}.{stream}").write_bytes(data)
-        folder = root.cases / self.case.id
-        if folder.exists():  # from an attempt that a harness fault cut short
-            shutil.rmtree(folder)
-        folder.mkdir()
-        for path, entry in files.items():
-            if entry.kind == "file" and entry != started_with.get(path) and printable(path) == path:
-                if any(parents(path)):
-                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                with session.workspace.open(path) as source, open(folder / path, "wb") as copy:
-                    shutil.copyfileobj(source, copy)
-                self.artifacts[path] = entry.content
+        is_too_much = session.finish().breach == "disk" or self.audit.is_unfinished
+        made = {
+            path: entry
+            for path, entry in files.items()
+            if entry.kind == "file" and entry != started_with.get(path) and printable(path) == path and not is_too_much
+        }
+        artifacts.save(session.workspace, made, root.cases / self.case.id)
+        self.artifacts = {path: entry.content for path, entry in made.items()}
 
     def correct(
         self, own: Measurement, baseline: Measurement | None, stopped_by: StopReason, max_error: float | None

@@ -84,8 +84,8 @@ class Session:
             self._workspace = Workspace(self._folders[0], self._process.owner)
         return self._workspace
 
-    def start(self, command: Command, extra_fds: tuple[int, ...] = ()) -> None:
-        """`extra_fds` become descriptors 3, 4 and so on."""
+    def start(self, command: Command, extra_fds: tuple[int, ...] = (), sends_fds: bool = False) -> None:
+        """`extra_fds` become descriptors 3, 4 and so on. One that `sends_fds` must outlast the others' hoards."""
         self.workspace  # noqa: B018
         limits = self.spec.limits
         if isinstance(command, list) and not self._process.is_warm:
@@ -96,7 +96,8 @@ class Session:
         hard_stops = {
             resource.RLIMIT_CORE: 0,
             resource.RLIMIT_FSIZE: self.capacity,
-            resource.RLIMIT_NOFILE: 1024,
+            resource.RLIMIT_NOFILE: 4096 if sends_fds else 1024,
+            resource.RLIMIT_SIGPENDING: 4096,  # the host's allowance is shared by all sandboxes
         }
         if not self._process.limits_processes:
             hard_stops[resource.RLIMIT_NPROC] = self.spec.most_processes
