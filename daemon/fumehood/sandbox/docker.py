@@ -17,8 +17,8 @@ import docker
 import docker.errors
 import docker.types
 
-from fumehood import text
-from fumehood.errors import HarnessError
+from fumehood import cancellation, text
+from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.files.atomic import opened
 from fumehood.files.tree import digest_of
 from fumehood.sandbox.contract import Image, Spec, agent_command
@@ -27,7 +27,7 @@ from fumehood.sandbox.toolchain import root_links
 
 STATE_LABEL, OWNER_LABEL = "fumehood.state", "fumehood.owner"
 _CHANNEL = "/opt/channel"
-_START_PATIENCE = 60.0
+_START_PATIENCE = _RESTART_PATIENCE = 60.0
 _REMEDY = "Start the Docker engine, and check DOCKER_HOST and that this user may open its socket."
 
 
@@ -44,6 +44,8 @@ class Docker:
     def __init__(self, state: Path) -> None:
         self._state = state
         self._sockets = state / "cache"
+        self._has_answered = self._has_swept = False
+        self._unremoved: set[str] = set()
 
     @cached_property
     def api(self) -> docker.APIClient:
@@ -53,7 +55,10 @@ class Docker:
         return docker.APIClient(address, version="auto", timeout=120)
 
     def find_image(self, name: str | None) -> Image | None:
+        """Only an engine that has answered before is waited for, so a host without one fails its probe at once."""
         with _engine_faults(), suppress(docker.errors.ImageNotFound):
+            self._await_engine() if self._has_answered else self.api.ping()
+            self._has_answered = True
             if name:
                 found = self.api.inspect_image(name)  # type: ignore[no-untyped-call]
                 variables = dict(pair.partition("=")[::2] for pair in found["Config"].get("Env") or ())
@@ -61,10 +66,31 @@ class Docker:
         return None
 
     def start(self, spec: Spec, room: int) -> "Container":
+        self._await_engine()
+        if not self._has_swept:  # this worker may follow one that was killed
+            self.sweep()
+            self._has_swept = True
         with _engine_faults():
+            for name in list(self._unremoved):
+                with suppress(docker.errors.APIError):
+                    self.remove(name)
             return Container(
                 self, spec, room, self._sockets / f"channel-{_identity(os.getpid())}-{secrets.token_hex(4)}"
             )
+
+    def _await_engine(self) -> None:
+        """It may be restarting. If it stays away, the evaluation is aborted, and its cases wait for `resume`."""
+        give_up = time.monotonic() + _RESTART_PATIENCE
+        while True:
+            try:
+                with _engine_faults():
+                    self._has_answered |= self.api.ping()
+                return
+            except HarnessError as error:
+                if time.monotonic() > give_up:
+                    raise ProbeFailed(error.cause, error.remedy) from None
+            cancellation.check()
+            time.sleep(0.2)
 
     def sweep(self) -> int:
         """Remove this state folder's containers whose process is gone. Their agents ended with it."""
@@ -79,12 +105,14 @@ class Docker:
         return len(orphans)
 
     def remove(self, container: str) -> None:
-        """Returns once its processes are dead."""
+        """Returns once its processes are dead. What an engine that is down cannot remove goes before the next start."""
+        self._unremoved.add(container)
         try:
             self.api.remove_container(container, force=True, v=True)
         except docker.errors.APIError as error:
             if error.status_code not in (404, 409):  # gone, or going
                 raise
+        self._unremoved.discard(container)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -94,7 +122,9 @@ class Docker:
         """An image of nothing but links, for the host's toolchain to be mounted in. It needs no registry."""
         links = root_links()
         name, tag = "fumehood-skeleton", digest_of(links)[:12]
-        if self.find_image(f"{name}:{tag}") is None:
+        try:
+            self.api.inspect_image(f"{name}:{tag}")  # type: ignore[no-untyped-call]
+        except docker.errors.ImageNotFound:
             data = io.BytesIO()
             with tarfile.open(fileobj=data, mode="w") as archive:
                 for path, target in links.items():

@@ -138,9 +138,9 @@ class Prober:
 
     def _load_script(self) -> CheckResult:
         remedy = f"Mend {SCRIPT} of the template {self._template.name}. It is sourced by sh."
-        with self._session(None) as session:
-            if not session.run(_LOAD_SCRIPT).succeeded:
-                raise HarnessError(f"{SCRIPT} did not load. {explain(session)[1]}", remedy)
+        session = self._finished(_LOAD_SCRIPT, None)
+        if not session.finish().succeeded:
+            raise HarnessError(f"{SCRIPT} did not load. {explain(session)[1]}", remedy)
         if not 0 < len(session.stdout) <= _MAX_VARIABLES:
             raise HarnessError(f"{SCRIPT} exited, or exported more than {_MAX_VARIABLES:,} bytes.", remedy)
         pairs = [pair.partition("=") for pair in session.stdout.decode(errors="replace").split("\0") if pair]
@@ -155,18 +155,26 @@ class Prober:
 
     def _run_check(self, name: CheckName, device: Device | None) -> CheckResult:
         check = getattr(self._template.declaration.probe, name)
-        with self._session(device) as session:
-            if session.run(check.run).succeeded:
-                lines = (text.tail(session.stdout) or end_of_output(session)).strip().splitlines()
-                return CheckResult(check=name, ok=True, detail=lines[-1] if lines else "", required=check.required)
-            detail = explain(session)[1]
+        session = self._finished(check.run, device)
+        if session.finish().succeeded:
+            lines = (text.tail(session.stdout) or end_of_output(session)).strip().splitlines()
+            return CheckResult(check=name, ok=True, detail=lines[-1] if lines else "", required=check.required)
+        detail = explain(session)[1]
         remedy = check.remedy_for(detail, check.remedy)
         return CheckResult(check=name, ok=False, detail=detail, required=check.required, remedy=remedy)
 
-    def _session(self, device: Device | None) -> Session:
+    def _finished(self, command: str, device: Device | None, retries: int = 2) -> Session:
+        """One sandbox that dies says nothing of the host."""
         spec = Spec(_WORKSPACE, self.toolchain, self._template.declaration.build_limits, device=device)
         maker = backend(self._sandbox, self._state)
-        return Session(maker, spec, 0, lambda paths: self._touched.update(path for path, _ in paths))
+        try:
+            with Session(maker, spec, 0, lambda paths: self._touched.update(path for path, _ in paths)) as session:
+                session.run(command)
+        except HarnessError as error:
+            if not retries or isinstance(error, ProbeFailed):
+                raise
+            return self._finished(command, device, retries - 1)
+        return session
 
     def _remember(self, file: Path) -> None:
         file.unlink(missing_ok=True)
