@@ -90,10 +90,10 @@ def read_into(reply: Reply, message: Any) -> str:
         reply.tokens, usage.get("completion_tokens"), message.get("eval_count"), message.get("tokens_predicted")
     )
     chat = choice.get("delta") or choice.get("message") or {}
-    text = choice.get("text") or chat.get("content") or message.get("content") or message.get("response") or ""
-    if not isinstance(text, str):
+    texts = choice.get("text"), chat.get("content"), message.get("content"), message.get("response")
+    if not all(isinstance(text, str | None) for text in texts):
         raise ValueError("its text is not a string")
-    return text
+    return next(filter(None, texts), "")
 
 
 def _count(known: int | None, *candidates: object) -> int | None:

@@ -19,6 +19,7 @@ from fumehood.completion.settings import Model
 MAX_REPLY = 1 << 17  # characters
 _MAX_RESPONSE = 32 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 300.0
+_NOT_DATA = (b":", b"event:", b"id:", b"retry:")  # any other line of a stream may be a damaged part of the reply
 _FINAL_WORDS = ("insufficient_quota", "exceed_context_size", "maximum context length")
 
 # Evaluations that share a server share its limit.
@@ -147,7 +148,9 @@ async def _read_stream(response: aiohttp.ClientResponse, reply: Reply, began: fl
                 is_done = True
             elif line.startswith(b"error:"):
                 raise ModelError(f"the server reported: {line[6:].decode(errors='replace')}", may_pass=True)
-            elif data.startswith(b"{") and (text := read_into(reply, json.loads(data))):
+            elif not data or line.startswith(_NOT_DATA):
+                continue
+            elif text := read_into(reply, json.loads(data)):
                 pieces.append(text)
                 reply.first_token_seconds = reply.first_token_seconds or time.perf_counter() - began
         if not chunk:
