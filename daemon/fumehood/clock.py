@@ -1,7 +1,14 @@
-"""Times as results write them."""
+"""The wall clock, which can be stepped."""
 
 import time
+
+_BOOTED = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def at_least() -> float:
+    """Now, less any leap ahead since this process began. For what cannot be undone, such as deleting by age."""
+    return min(time.time(), _BOOTED + time.clock_gettime(time.CLOCK_BOOTTIME))

@@ -2,8 +2,22 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
+
+
+class _Writer(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with suppress(OSError):  # a log whose disk is full, or whose reader has gone, must stop no work
+            super().msg(message)
+
+    debug = info = warning = error = msg
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().warning(record.getMessage(), library=record.name, exc_info=record.exc_info)
 
 
 def configure(verbose: bool, as_json: bool = False) -> None:
@@ -18,5 +32,6 @@ def configure(verbose: bool, as_json: bool = False) -> None:
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
         # Looked up at each call: the progress bar replaces sys.stderr while it runs.
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _Writer(sys.stderr),
     )
+    logging.lastResort = _FromLibraries(logging.WARNING)

@@ -26,6 +26,7 @@ from typing import Any, Self
 
 from fumehood import cancellation
 from fumehood.errors import HarnessError, InputError, ProbeFailed
+from fumehood.files.atomic import is_disk_full
 
 PAUSES = (0.2, 2.0)  # before each further attempt, so that an engine which is restarting has time
 _GRACE = 10.0
@@ -232,6 +233,7 @@ def _attempt(function: Callable[..., Any], args: Any) -> tuple[Exception | None,
     except (HarnessError, InputError) as error:
         return error, None
     except OSError as error:
-        return HarnessError(f"{error}.", "Check the host's free disk space, memory and limits."), None
+        kind = ProbeFailed if is_disk_full(error) else HarnessError  # which leaves its case to be resumed
+        return kind(f"{error}.", "Check the host's free disk space, memory and limits."), None
     except Exception:
         return HarnessError(f"fumehood failed:\n{traceback.format_exc(limit=-6)}", "This is a bug in it."), None

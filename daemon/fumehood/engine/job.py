@@ -54,7 +54,7 @@ class Job:
         self._saving: asyncio.Task[None] | None = None
         self._began = 0.0
         self._changed = asyncio.Event()
-        self._timer: asyncio.Handle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         if record.deadline is not None:
             self._timer = asyncio.get_running_loop().call_later(record.deadline - time.time(), self._expire)
 
@@ -108,7 +108,7 @@ class Job:
         self.cancel("deadline", f"Its deadline passed {where}. That is no verdict: submit it again.")
 
     def _take_step(self, host_is_known: bool) -> Step | None:
-        if self.record.deadline is not None and time.time() >= self.record.deadline:
+        if self._timer and time.monotonic() >= self._timer.when():  # not the wall clock, which can be stepped
             self._expire()
             return None
         if self._work is None:

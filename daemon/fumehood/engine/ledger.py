@@ -42,11 +42,12 @@ class Ledger:
             os.truncate(root.results, end)
 
     def append(self, *entries: Entry) -> None:
-        with open(self._root.results, "ab") as file:
+        data = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
+        with open(self._root.results, "ab", buffering=0) as file:  # a buffer would write its rest on closing
             before = file.tell()
             try:
-                file.write(b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries))
-                file.flush()
+                while data:
+                    data = data[file.write(data) :]
             except OSError:
                 os.truncate(self._root.results, before)  # or the next line would be joined to half of this one
                 raise

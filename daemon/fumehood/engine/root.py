@@ -123,6 +123,7 @@ class State:
         self.outbox = self.path / "outbox"
         self.socket = self.path / "fumehood.sock"
         self._format = self.path / "format"
+        self._newest: str | None = None
 
     @property
     def own_paths(self) -> list[Path]:
@@ -150,10 +151,15 @@ class State:
                 raise InputError(self._format, cause, "Upgrade fumehood, or choose another folder with --state.")
 
     def new_root(self) -> Root:
-        """Not yet created. Ids sort by the time that they were made."""
+        """Not yet created. Ids sort in the order that they were made, even if the clock has gone back."""
         now = time.time()
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-        return Root(self.evals / f"{stamp}-{int(now % 1 * 0x10000):04x}{secrets.token_hex(4)}")
+        id = f"{stamp}-{int(now % 1 * 0x10000):04x}{secrets.token_hex(4)}"
+        if id <= (newest := self._newest or next(iter(self.ids()), "")):
+            following = f"{newest[:16]}{int(newest[16:], 16) + 1 + secrets.randbits(24):012x}"
+            id = following if _ID.fullmatch(following) else id
+        self._newest = id
+        return Root(self.evals / id)
 
     def root(self, id: str) -> Root | None:
         """By its whole id."""

@@ -14,7 +14,7 @@ from fumehood.engine import store
 from fumehood.engine.root import CANCEL, Root, State
 from fumehood.engine.scheduler import Engine
 from fumehood.errors import Conflict, InputError, Unavailable
-from fumehood.files.atomic import sync_everything, write_atomically
+from fumehood.files.atomic import is_disk_full, sync_everything, write_atomically
 from fumehood.kernels.options import Options
 from fumehood.kernels.registry import Registry
 from fumehood.results import AnyRecord
@@ -25,7 +25,7 @@ from fumehood.sandbox.probe import probe_template
 from fumehood.sandbox.template import Templates
 from fumehood.service.admission import Admission
 from fumehood.service.config import Config
-from fumehood.service.quota import Quota, disk_full, is_disk_full
+from fumehood.service.quota import Quota, disk_full
 from fumehood.service.uploads import Uploads
 from fumehood.workers import Task, Workers
 from fumehood.works import open_work

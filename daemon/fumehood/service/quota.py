@@ -1,6 +1,5 @@
 """The limits that keep one caller from taking the queue, the disk or the daemon's time."""
 
-import errno
 import shutil
 import threading
 import time
@@ -19,10 +18,6 @@ _EVERYONE = None
 
 def disk_full() -> Busy:
     return Busy(DISK_FULL, "Delete evaluations, or ask its operator.")
-
-
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Quota:

@@ -19,6 +19,7 @@ from fumehood.completion.excerpts import read_cuts
 from fumehood.engine import ledger, store
 from fumehood.engine.root import CLOSE, Root
 from fumehood.errors import Denied, HarnessError, InputError, NotFound, Unauthenticated
+from fumehood.files.atomic import is_disk_full
 from fumehood.files.package import Package, obtain
 from fumehood.files.permit import Permit
 from fumehood.files.schema import absolute_path, validate
@@ -32,7 +33,7 @@ from fumehood.results.kernels import CaseSetInfo
 from fumehood.service.admission import CompletionChoices
 from fumehood.service.core import Accept, Service
 from fumehood.service.credentials import Credentials
-from fumehood.service.quota import disk_full, is_disk_full
+from fumehood.service.quota import disk_full
 from fumehood.v1 import fumehood_pb2 as pb
 from fumehood.v1.fumehood_pb2_grpc import FumehoodServicer
 
@@ -96,6 +97,7 @@ class Servicer(FumehoodServicer):
                     service.quota.check_disk()
                     await asyncio.to_thread(file.write, request.data)
                 file.flush()
+                await context.send_initial_metadata(())  # fails if the stream ended because its caller hung up
                 if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
                     raise InputError("name", f"{name[:200]!r} is no file name", "Give one like snapshot.tar.gz.")
                 if name.lower().endswith(".toml"):

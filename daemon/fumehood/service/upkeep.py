@@ -1,12 +1,13 @@
 """Frees space by the operator's policy, and clears up after killed processes."""
 
 import os
-import time
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
+from fumehood import clock
 from fumehood.engine import store
 from fumehood.engine.root import Root, State
 from fumehood.errors import InputError
@@ -20,7 +21,7 @@ log = structlog.get_logger()
 
 def tidy(state: State, retention: Retention, uploads: Uploads, is_short_of_disk: Callable[[], bool]) -> None:
     """Oldest first. While the disk is short, workspaces go before their time. Results never do."""
-    now = time.time()
+    now = clock.at_least()
     uploads.expire(now - retention.upload_days * _DAY)
     for id in reversed(state.ids()):
         root = Root(state.evals / id)
@@ -36,6 +37,11 @@ def tidy(state: State, retention: Retention, uploads: Uploads, is_short_of_disk:
             elif root.private.exists() and (days > retention.workspace_days or is_short_of_disk()):
                 store.prune(root)
                 log.info("pruned", evaluation=id)
+    for folder in (state.outbox, state.keys, state.cache):
+        for draft in folder.glob(".partial-*"):  # that a killed process left
+            with suppress(FileNotFoundError):
+                if now - draft.stat().st_mtime > _DAY:
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
     for key in os.scandir(state.keys):
         with suppress(FileNotFoundError), open(key) as file:
             if now - key.stat().st_mtime > 60 and not (state.evals / file.read().partition(" ")[0]).exists():
