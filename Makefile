@@ -1,12 +1,13 @@
 PYTHON ?= python3
 GPU_PYTHON ?= 3.12
 OUTPUT ?= gpu-check
+SEED ?= 0
 BIN := .venv/bin
 PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
 TEST_PACKAGES := chromium cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
-.PHONY: demo test lint bench gpu-check gpu-kit setup setup-dev lock
+.PHONY: demo test soak lint bench gpu-check gpu-kit setup setup-dev lock
 
 # Two of the example's cases are meant to fail, so status 1 is its success.
 demo: setup
@@ -15,6 +16,10 @@ demo: setup
 
 test: lint
 	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup
+
+# CASES sets the size of the load, and ONLY chooses tests as pytest's -k does.
+soak: setup-dev
+	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest tests/soak tests/fuzz --soak --seed $(SEED) $(if $(CASES),--soak-cases $(CASES)) -k '$(ONLY)'
 
 lint: setup-dev
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long form of tests/soak and tests/fuzz")
     parser.addoption("--seed", type=int, default=0, help="chooses their inputs and moments")
+    parser.addoption("--soak-cases", type=int, help="the size of the load's large evaluation")
 
 
 @pytest.hookimpl(tryfirst=True)

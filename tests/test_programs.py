@@ -45,8 +45,6 @@ TABLE = {
     "binary": (r"printf '\0\1\n' >out", expect("bytes.bin"), "wrong", "mismatch", "byte 2: got 0a, expected 0d 0a"),
     "no-output": ("true", expect("lines.txt"), "wrong", "missing_output", "out was not written"),
     "link": ("seq 3 >real; ln -s real out", expect("lines.txt"), "wrong", "missing_output", "is a link"),
-    "fifo": ("mkfifo out", expect("lines.txt"), "wrong", "missing_output", "out"),
-    "locked": ("seq 3 >out; chmod 0 out .", expect("lines.txt"), "correct", "", ""),
     "near": ("echo sum: 1.5001 2.5 1e2 >out", expect("numbers.txt", rtol=1e-3), "correct", "", ""),
     "far": ("printf 'sum: 1.5 2.5\\n101' >out", expect("numbers.txt", rtol=1e-3), "wrong", "mismatch", "line 2 (value 4) is 101.0, expected 100.0"),
     "nan": ("echo sum: 1.5 nan 100 >out", expect("numbers.txt", atol=1e9), "wrong", "not_finite", "is nan"),

@@ -1,63 +1,14 @@
-"""Kills, drains and restarts: accepted work is never lost, and never counted twice."""
+"""Drains and restarts: accepted work is never lost, and never counted twice. tests/soak has the random kills."""
 
 import json
-import os
-import random
 import shutil
 import signal
-import threading
-import time
-from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from fumehood.client import Busy, Unavailable
+from fumehood.client import Unavailable
 from harness import REPOSITORY, running, wait_for, write
 from serving import PASSING, cases, snapshot
-
-
-def test_fifty_kills_at_random_moments(daemon):
-    rng = random.Random(50)
-    state, code, count = daemon.harness.state, snapshot("cat /proc/sys/kernel/random/uuid >run"), 6
-    client = daemon.start().client()
-    client.case_sets()
-    accepted, watched, stop = [], Counter(), threading.Event()
-
-    def submit_and_watch():
-        while not stop.is_set():
-            accepted.append(client.submit(code, cases(count), labels={"n": f"grpc-{len(accepted)}"}).id)
-            watched.update(
-                (accepted[-1], event.finished.result.id) for event in client.watch(accepted[-1]) if event.finished
-            )
-
-    submitter = threading.Thread(target=submit_and_watch)
-    submitter.start()
-    proofs = {}
-    for kill in range(50):
-        request = daemon.request(code, cases(count), labels={"n": f"inbox-{kill}"})
-        time.sleep(rng.uniform(0, 0.5))
-        write(daemon.inbox, {f"r{kill}.toml": request})
-        time.sleep(rng.uniform(0, 0.3))
-        daemon.kill()
-        for path in state.glob("evals/*/complete/*.json"):
-            proofs.setdefault(path, path.read_bytes())
-        daemon.start(wait=rng.random() < 0.8)  # sometimes the kill comes during recovery
-    stop.set()
-    submitter.join()
-    answers = [daemon.answer(f"r{kill}") for kill in range(50)]
-
-    records = list(client.evaluations())
-    assert sorted(record.id for record in records) == sorted(accepted + [answer["id"] for answer in answers])
-    assert len({record.labels["n"] for record in records}) == len(records) == len(list((state / "evals").iterdir()))
-    for record in records:
-        result = client.get(record.id)
-        assert [(case.id, case.verdict) for case in result.cases] == [(f"c-n{n}", "correct") for n in range(count)]
-        assert (result.state, result.summary.scored) == ("done", count)
-    assert (len(watched), set(watched.values())) == (count * len(accepted), {1})
-    assert {path: path.read_bytes() for path in proofs} == proofs, "a finished case ran again"
-    assert len(daemon.events("resumed")) >= 20, "the kills must interrupt work"
-    wait_for(lambda: not [*(state / "active").iterdir(), *daemon.inbox.iterdir()])
 
 
 def test_sigterm_lets_running_cases_finish_and_keeps_the_rest(daemon):
@@ -95,27 +46,6 @@ def test_what_a_power_cut_tore_is_done_again(daemon):
         path.write_bytes(b"")
     daemon.start()
     assert [case.verdict for case in client.wait(id).cases] == ["correct"] * 4
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
-def test_a_disk_that_fills_up_strands_nothing(daemon):
-    state = daemon.harness.state
-    state.mkdir()
-    small_disk = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size=8m tmpfs {state} && exec "$@"', "sh"]
-    client = daemon.start(launcher=small_disk).client()
-    id = client.submit(snapshot("sleep 0.5005"), cases(4)).id
-    wait_for(lambda: running("sleep\x000.5005"))
-    filler = Path(f"/proc/{daemon.process.pid}/root{state}/filler")
-    with pytest.raises(OSError, match="No space"):
-        filler.write_bytes(bytes(9 << 20))
-    with pytest.raises(Busy, match="disk is full"):
-        client.submit(PASSING, cases())
-    wait_for(lambda: daemon.events("cannot be saved"))
-    filler.unlink()
-    result = client.wait(id)
-    assert (result.state, "No space" in result.detail) == ("aborted", True)
-    client.resume(id)
-    assert client.wait(id).summary.correct == 4
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, None])

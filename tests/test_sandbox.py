@@ -1,4 +1,4 @@
-"""The contract that every sandbox keeps: what a case can see and do, and the limits on it."""
+"""The contract that every sandbox keeps: what a case can see and do. tests/soak tries the limits on it."""
 
 import os
 import shutil
@@ -49,44 +49,15 @@ HOLDS = {
     "background-jobs": "for i in $(seq 400); do /bin/true & test -d /usr/share/../lib || exit 1; done; wait",
 }  # fmt: skip
 
-BREACHES = {
-    "memory": (python("data = b'x' * (300 << 20); time.sleep(60)"), {"memory": "100MiB"}),
-    "memory.briefly": (python("b'x' * (40 << 20)"), {"memory": "32MiB"}),
-    "memory.in-many": ("for i in 1 2 3 4; do python3 -c \"d = b'x' * (40 << 20); import time; time.sleep(60)\" & done; wait", {"memory": "120MiB"}),
-    "memory.leaderless": (
-        python("import threading\nthreading.Thread(target=lambda: (time.sleep(.2), b'x' * (200 << 20), time.sleep(60))).start()\nlibc.pthread_exit(0)"),
-        {"memory": "100MiB"},
-    ),
-    "processes": ("for i in $(seq 1000); do sleep 60 & done; wait", {}),
-    "processes.bomb": (python("while True:\n  try: os.fork()\n  except OSError: pass"), {"processes": 32}),
-    "processes.threads": (python("import threading\nfor _ in range(12): threading.Thread(target=time.sleep, args=[60]).start()"), {"processes": 8}),
-    "disk": ("cat /dev/zero >big", {"disk": "8MiB"}),
-    "disk.by-default": ("cat /dev/zero >big", {}),
-    "disk.in-tmp": ("for i in $(seq 20); do head -c 1M /dev/zero >/tmp/$i; done", {"disk": "8MiB"}),
-    "disk.deleted": ("exec 3>a 4>/tmp/b; rm a /tmp/b; head -c 6M /dev/zero >&3; head -c 6M /dev/zero >&4; sleep 60", {"disk": "8MiB"}),
-    "disk.memfd": (python("for _ in range(3):\n  try: os.write(os.memfd_create('x'), bytes(6 << 20))\n  except OSError: pass\ntime.sleep(60)"), {"disk": "8MiB"}),
-    "disk.sparse": ("truncate -s 1T big", {}),
-    "unauditable.sparse": ("for i in $(seq 20); do truncate -s 900M $i; done", {}),
-    "unauditable.deep": ("mkdir -p $(printf 'd/%.0s' $(seq 200))", {}),
-    "output": ("yes", {}),
-    "output.stderr": ("seq 10000 >&2", {"output": "10kB"}),
-}  # fmt: skip
-
 
 @pytest.fixture(scope="module")
 def result(shared_sandboxed):
-    return shared_sandboxed.programs(HOLDS | BREACHES)
+    return shared_sandboxed.programs(HOLDS | {"output": "yes"})
 
 
 @pytest.mark.parametrize("id", HOLDS)
 def test_it_holds_that(result, id):
     assert result.verdicts[id] == "correct", result.case(id)["detail"]
-
-
-@pytest.mark.parametrize("id", BREACHES)
-def test_limit(result, id):
-    case = result.case(id)
-    assert (case["verdict"], case["reason"]) == ("over_limit", id.partition(".")[0]), case["detail"]
 
 
 def test_no_process_outlives_its_case(result):
