@@ -54,6 +54,10 @@ class ProbeFailed(HarnessError):
     """The host or the model server is not fit for the evaluation."""
 
 
+class NodeLost(HarnessError):
+    """A node of the cluster has gone, with whatever it was running."""
+
+
 class Busy(HarnessError):
     """A queue, a disk or a rate is at its limit. Nothing was accepted: try again later."""
 

@@ -40,13 +40,12 @@ class Task:
         self.done: Future[Any] = Future()
         self.on_fault: Callable[[int, HarnessError], None] = lambda *_: None
         self.abandoned = threading.Event()
-        self._slot: _Slot | None = None
+        self.interrupt: Callable[[], object] = lambda: None  # set by whoever runs it
 
     def abandon(self) -> None:
         """It is still done only once its sandboxes are dead."""
         self.abandoned.set()
-        if self._slot:
-            self._slot.interrupt(self)
+        self.interrupt()
 
 
 class Workers:
@@ -112,7 +111,7 @@ class _Slot(threading.Thread):
         with suppress(OSError):  # the first task tries again, and reports it
             self._connection()
         while task := self.tasks.get():
-            task._slot = self
+            task.interrupt = partial(self.interrupt, task)
             try:
                 finish = partial(task.done.set_result, self._perform(task))
             except (HarnessError, InputError) as error:

@@ -180,7 +180,7 @@ def judge(
     if server:
         client = o.connect(server)
         record: AnyRecord = client.judge(id, trim)
-        raise running.conclude(client, record if detach else running.follow(client, record), as_json)
+        raise running.see_through(client, record, detach, as_json)
     with running.start_workers(jobs, running.COMPLETION) as workers:
         from fumehood.cli.local import Local
         from fumehood.completion.plan import accept_again

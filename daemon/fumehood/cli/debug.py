@@ -22,6 +22,7 @@ def rerun(
     profile: Annotated[bool, typer.Option("--profile", help="Also profile it, if it is correct.")] = False,
     devices: o.DevicesOption = None,
     lock_clocks: o.LockClocksOption = None,
+    ray: o.RayOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     detach: running.DetachOption = False,
@@ -29,13 +30,13 @@ def rerun(
     verbose: o.VerboseOption = False,
 ) -> None:
     """Run one case again, with its stored code and its seed."""
-    running.check_fits(server, None, detach)
+    running.check_fits(server, None, detach, ray)
     running.choose_devices(server, devices, lock_clocks)
     if server:
         client = o.connect(server)
         record = client.rerun(id, case, timing, profile)
-        raise running.conclude(client, record if detach else running.follow(client, record), as_json)
-    with running.start_workers(1, running.KERNELS) as workers:
+        raise running.see_through(client, record, detach, as_json)
+    with running.start_workers(1, running.KERNELS) as workers, running.cluster_at(ray, 1) as cluster:
         from fumehood.cli.local import Local
         from fumehood.engine import store
         from fumehood.kernels.rerun import Rerun, accept_rerun
@@ -44,7 +45,7 @@ def rerun(
         local = Local(state)
         earlier, root = store.find(local.state, id), local.state.new_root()
         accepted = accept_rerun(earlier, Rerun(case=case, timing=timing, profile=profile), root, OPERATOR)
-        record = running.carry_out(root, lambda: accepted, workers, verbose)
+        record = running.carry_out(root, lambda: accepted, workers, verbose, cluster)
     raise running.conclude(local, record, as_json)
 
 

@@ -3,13 +3,16 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from fumehood.cli import options as o
 from fumehood.cli import running
 from fumehood.sandbox.kinds import SandboxKind
+
+if TYPE_CHECKING:
+    from fumehood.results.common import ProbeReport
 
 
 def run(
@@ -39,9 +42,11 @@ def run(
     template: Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Use this template instead.")] = None,
     templates: o.TemplatesOption = None,
     sandbox: o.SandboxOption = None,
+    device_model: Annotated[str, typer.Option(metavar="WORDS", help="Only devices with such a name, like H100.")] = "",
     jobs: o.JobsOption = None,
     devices: o.DevicesOption = None,
     lock_clocks: o.LockClocksOption = None,
+    ray: o.RayOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     detach: running.DetachOption = False,
@@ -49,7 +54,7 @@ def run(
     verbose: o.VerboseOption = False,
 ) -> None:
     """Evaluate kernels: build, check, time and audit them."""
-    running.check_fits(server, jobs, detach)
+    running.check_fits(server, jobs, detach, ray)
     running.choose_devices(server, devices, lock_clocks)
     choices: Any = {
         "only": case or [],
@@ -63,18 +68,19 @@ def run(
         "sandbox": sandbox,
         "timing": timing,
         "profile": profile,
+        "device_model": device_model,
     }
-    is_registered = cases.startswith("@") and not os.path.exists(cases)
+    is_registered = running.is_registered(cases)
     if server:
         client = o.connect(server)
         record = client.submit(snapshot, cases if is_registered else Path(cases), **choices)
-        raise running.conclude(client, record if detach else running.follow(client, record), as_json)
-    with running.start_workers(jobs, running.KERNELS) as workers:
+        raise running.see_through(client, record, detach, as_json)
+    with running.start_workers(jobs, running.KERNELS) as workers, running.cluster_at(ray, jobs) as cluster:
         from fumehood.cli.local import Local
 
         local = Local(state)
         given = local.registry.get(cases[1:]) if is_registered else Path(cases)
-        _, record = running.evaluate_here(snapshot, given, choices, templates, state, workers, verbose)
+        _, record = running.evaluate_here(snapshot, given, choices, templates, state, workers, verbose, cluster)
     raise running.conclude(local, record, as_json)
 
 
@@ -83,6 +89,7 @@ def resume(
     jobs: o.JobsOption = None,
     devices: o.DevicesOption = None,
     lock_clocks: o.LockClocksOption = None,
+    ray: o.RayOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     detach: running.DetachOption = False,
@@ -90,18 +97,18 @@ def resume(
     verbose: o.VerboseOption = False,
 ) -> None:
     """Go on with an interrupted evaluation. Finished cases and rounds are not run again."""
-    running.check_fits(server, jobs, detach)
+    running.check_fits(server, jobs, detach, ray)
     running.choose_devices(server, devices, lock_clocks)
     if server:
         client = o.connect(server)
         record = client.resume(id)
-        raise running.conclude(client, record if detach else running.follow(client, record), as_json)
-    with running.start_workers(jobs, running.KERNELS) as workers:
+        raise running.see_through(client, record, detach, as_json)
+    with running.start_workers(jobs, running.KERNELS) as workers, running.cluster_at(ray, jobs) as cluster:
         from fumehood.engine import store
         from fumehood.engine.root import State
 
         root = store.find(State(state), id)
-        record = running.carry_out(root, lambda: store.reopen(root), workers, verbose)
+        record = running.carry_out(root, lambda: store.reopen(root), workers, verbose, cluster)
     raise running.conclude(o.door(None, state), record, as_json)
 
 
@@ -110,31 +117,43 @@ def probe(
     templates: o.TemplatesOption = None,
     sandbox: o.SandboxOption = None,
     devices: o.DevicesOption = None,
+    ray: o.RayOption = None,
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Say what this host can run, and how to mend what it can't."""
+    running.check_fits(server, None, False, ray)
     running.choose_devices(server, devices, None)
     if server:
         reports = o.connect(server).probe(template, sandbox)
     else:
-        with running.start_workers(None, running.KERNELS, most=1 if template else 2) as workers:
-            from fumehood.engine.root import State
-            from fumehood.sandbox.probe import probe_template
-            from fumehood.workers import Task
-
-            installed = o.installed_templates(templates)
-            chosen = [installed.chosen(template)] if template else installed.all()
-            State(state).create()
-            tasks = [Task(probe_template, one, sandbox or SandboxKind.bubblewrap, State(state).path) for one in chosen]
-            reports = [future.result() for future in list(map(workers.submit, tasks))]
+        reports = _probe_without_daemon(template, templates, sandbox or SandboxKind.bubblewrap, ray, state)
     ok = all(report.ok or (report.optional and not template) for report in reports)
     if as_json:
-        whole = reports[0].model_dump() if template else {"ok": ok, "templates": [r.model_dump() for r in reports]}
+        is_one = template and not reports[0].node
+        whole = reports[0].model_dump() if is_one else {"ok": ok, "templates": [r.model_dump() for r in reports]}
         print(json.dumps(whole, indent=2))
     else:
         from fumehood.report.terminal import show_probes
 
         show_probes(o.console(), reports)
     raise typer.Exit(0 if ok else o.HOST_FAULT)
+
+
+def _probe_without_daemon(
+    template: str | None, templates: list[Path] | None, sandbox: SandboxKind, ray: str | None, state: Path
+) -> list["ProbeReport"]:
+    workers = running.start_workers(None, running.KERNELS, most=1 if template else 2)
+    with workers, running.cluster_at(ray, None) as cluster:
+        from fumehood.engine.root import State
+        from fumehood.sandbox.probe import probe_template
+        from fumehood.workers import Task
+
+        installed = o.installed_templates(templates)
+        chosen = [installed.chosen(template)] if template else installed.all()
+        if cluster:
+            return cluster.probe_once(chosen, sandbox)
+        State(state).create()
+        tasks = [Task(probe_template, one, sandbox, State(state).path) for one in chosen]
+        return [future.result() for future in list(map(workers.submit, tasks))]

@@ -26,6 +26,7 @@ def serve(
     jobs: o.JobsOption = None,
     devices: o.DevicesOption = None,
     lock_clocks: o.LockClocksOption = None,
+    ray: o.RayOption = None,
     templates: o.TemplatesOption = None,
     delegated_cgroup: Annotated[
         bool, typer.Option("--delegated-cgroup", help="The unit's: use our own cgroup.")
@@ -45,6 +46,7 @@ def serve(
         "templates": [os.path.abspath(path) for path in templates or ()],
         "sandbox": sandbox,
         "jobs": jobs,
+        "ray": ray,
         "devices": devices,
         "lock_clocks": lock_clocks,
     }

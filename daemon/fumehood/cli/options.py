@@ -1,14 +1,14 @@
 """Options that several commands share, and what the commands do with them."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import platformdirs
 import typer
 
 from fumehood.cli import suggest
+from fumehood.defaults import DEFAULT_STATE as DEFAULT_STATE
+from fumehood.defaults import USER_TEMPLATES
 from fumehood.errors import InputError
 from fumehood.sandbox.kinds import SandboxKind
 
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 NOT_ALL_CORRECT, BAD_INPUT, HOST_FAULT, INTERRUPTED = 1, 2, 3, 130
 
-DEFAULT_STATE = Path(os.path.abspath(os.environ.get("FUMEHOOD_STATE") or platformdirs.user_state_path("fumehood")))
-USER_TEMPLATES = platformdirs.user_config_path("fumehood") / "templates"
-
 StateOption = Annotated[Path, typer.Option("--state", metavar="DIR", help="Where evaluations are kept.")]
 OptionalStateOption = Annotated[Path | None, typer.Option("--state", metavar="DIR", help="Where evaluations are kept.")]
 ServerOption = Annotated[
@@ -38,6 +35,9 @@ TemplatesOption = Annotated[
     typer.Option("--templates", envvar="FUMEHOOD_TEMPLATES", metavar="DIR", help="A folder of your own templates."),
 ]
 SandboxOption = Annotated[SandboxKind | None, typer.Option(help="What isolates the cases. Default: bubblewrap.")]
+RayOption = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Run kernels on the Ray cluster at HOST:PORT.")
+]
 JobsOption = Annotated[int | None, typer.Option("--jobs", "-j", min=1, max=1024, help="Default: one for each core.")]
 DevicesOption = Annotated[
     str | None,

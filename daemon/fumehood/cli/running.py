@@ -1,7 +1,9 @@
 """Seeing an evaluation to its end, in this process or on a daemon."""
 
+import os
 import signal
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from fumehood.engine.root import Root
     from fumehood.kernels.plan import CaseSetInput, SnapshotInput
     from fumehood.results import AnyRecord
+    from fumehood.service.cluster.members import Cluster
     from fumehood.workers import Workers
 
 DetachOption = Annotated[bool, typer.Option("--detach", help="With --server: print the id and return.")]
@@ -30,7 +33,9 @@ class Concluded(typer.Exit):
         self.door, self.record = door, record
 
 
-def check_fits(server: str | None, jobs: int | None, detach: bool) -> None:
+def check_fits(server: str | None, jobs: int | None, detach: bool, ray: str | None = None) -> None:
+    if server and ray:
+        raise InputError("--ray", "a daemon has its own cluster, or none", "Leave it out, or give it to `serve`.")
     if server and jobs:
         raise InputError("--jobs", "a daemon has its own number of jobs", "Leave it out, or give it to `serve`.")
     if detach and not server:
@@ -53,6 +58,18 @@ def start_workers(jobs: int | None, preload: str, most: int = 1024) -> "Workers"
     return Workers(min(most, jobs or len(usable_cores())), preload)
 
 
+def cluster_at(ray: str | None, jobs: int | None) -> "AbstractContextManager[Cluster | None]":
+    if ray is None:
+        return nullcontext()
+    from fumehood.service.cluster import connected
+
+    return connected(ray, jobs)
+
+
+def is_registered(cases: str) -> bool:
+    return cases.startswith("@") and not os.path.exists(cases)
+
+
 def evaluate_here(
     snapshot: "SnapshotInput",
     cases: "CaseSetInput",
@@ -61,6 +78,7 @@ def evaluate_here(
     state: Path,
     workers: "Workers",
     verbose: bool,
+    cluster: "Cluster | None" = None,
 ) -> tuple["Root", "AnyRecord"]:
     from fumehood.engine.root import State
     from fumehood.files.schema import validate
@@ -68,13 +86,21 @@ def evaluate_here(
     from fumehood.kernels.plan import Request, accept
 
     folder, installed, options = State(state), o.installed_templates(templates), validate(Options, choices, "options")
-    request = Request(snapshot, cases, options, installed.chosen(options.template) if options.template else None)
+    options = options.model_copy(update={"forbidden": options.forbidden + (cluster.secrets if cluster else [])})
+    template = installed.chosen(options.template) if options.template else None
+    request = Request(snapshot, cases, options, template, is_for_cluster=cluster is not None)
     folder.create()
     accepted = accept(request, root := folder.new_root(), folder, installed)
-    return root, carry_out(root, lambda: accepted, workers, verbose)
+    return root, carry_out(root, lambda: accepted, workers, verbose, cluster)
 
 
-def carry_out(root: "Root", make_record: Callable[[], "AnyRecord"], workers: "Workers", verbose: bool) -> "AnyRecord":
+def carry_out(
+    root: "Root",
+    make_record: Callable[[], "AnyRecord"],
+    workers: "Workers",
+    verbose: bool,
+    cluster: "Cluster | None" = None,
+) -> "AnyRecord":
     import asyncio
 
     from fumehood import logs
@@ -84,21 +110,22 @@ def carry_out(root: "Root", make_record: Callable[[], "AnyRecord"], workers: "Wo
     from fumehood.works import open_work
 
     async def to_the_end(record: "AnyRecord") -> "AnyRecord":
-        with Engine(workers, open_work) as engine, progress_bar() as show:
-            job = engine.start(root, record)
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                    asyncio.get_running_loop().add_signal_handler(number, job.cancel)
-            if show:
-                async for event in engine.follow(root):
-                    show(event)
-            await job.ended.wait()
-            return job.record
+        with Engine(workers, open_work, cluster.nodes if cluster else None) as engine, progress_bar() as show:
+            async with cluster.watched(engine.wake) if cluster else nullcontext():
+                job = engine.start(root, record)
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                        asyncio.get_running_loop().add_signal_handler(number, job.cancel)
+                if show:
+                    async for event in engine.follow(root):
+                        show(event)
+                await job.ended.wait()
+                return job.record
 
     logs.configure(verbose)
     with root.held():
         root.save(record := make_record())
-        workers.start(record.total)
+        workers.start(0 if cluster else record.total)
         sweep(root.path.parents[1], record.host.sandbox)
         return asyncio.run(to_the_end(record))
 
@@ -115,6 +142,10 @@ def follow(client: "Client", record: "AnyRecord") -> "AnyRecord":
     except KeyboardInterrupt:
         return client.cancel(record.id)
     return record
+
+
+def see_through(client: "Client", record: "AnyRecord", detach: bool, as_json: bool) -> typer.Exit:
+    return conclude(client, record if detach else follow(client, record), as_json)
 
 
 def conclude(door: "o.Door", record: "AnyRecord", as_json: bool) -> typer.Exit:

@@ -37,7 +37,7 @@ def vet(
     from fumehood.results.kernels import findings_of
 
     choices: Any = {"only": case or [], "template": template, "sandbox": sandbox, "only_vet": True}
-    is_registered = cases.startswith("@") and not Path(cases).exists()
+    is_registered = running.is_registered(cases)
     if server:
         client = o.connect(server)
         id = running.follow(client, client.submit({}, cases if is_registered else Path(cases), **choices)).id

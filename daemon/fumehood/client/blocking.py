@@ -42,6 +42,7 @@ class Choices(TypedDict, total=False):
     timing: str
     profile: bool
     only_vet: bool
+    device_model: str
 
 
 class NoScore(HarnessError):

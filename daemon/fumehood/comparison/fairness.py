@@ -16,7 +16,8 @@ def hardware(result: AnyResult) -> set[str]:
     if not isinstance(result, Result):
         return set()  # a model's server does not say
     devices = {case.device.name for case in result.cases if case.device}
-    return {*devices, f"{result.host.cpu} ({counted(result.host.cores, 'core')})"}
+    machines = [result.machine_of(case) for case in result.cases if case.host] or [result.host]
+    return {*devices, *(f"{machine.cpu} ({counted(machine.cores, 'core')})" for machine in machines)}
 
 
 def has_same_hardware(*sides: Side) -> bool:

@@ -20,7 +20,7 @@ from fumehood.completion.prompts import Hole, hole_between
 from fumehood.completion.steps import Answer, Question
 from fumehood.engine.ledger import Ledger
 from fumehood.engine.root import CANCEL, Root
-from fumehood.engine.work import Step, Surroundings
+from fumehood.engine.work import Node, Step, Surroundings
 from fumehood.errors import HarnessError
 from fumehood.files.drops import Watch
 from fumehood.results.completion import CompletionRecord, Round
@@ -43,8 +43,6 @@ _FROM_ASKING = {
 
 
 class Completion:
-    has_more_to_read = False
-
     def __init__(self, root: Root, record: CompletionRecord, surroundings: Surroundings) -> None:
         self._root = root
         self._record = record
@@ -68,7 +66,7 @@ class Completion:
     def is_complete(self) -> bool:
         return self.ledger.tally.count >= self.total
 
-    def next_step(self, host_is_known: bool) -> Step | None:
+    def next_step(self, node: Node) -> Step | None:
         return self._steps.popleft() if self._steps else None
 
     def pause(self) -> None:
@@ -98,7 +96,7 @@ class Completion:
             self._record.probe = checks
         raise_if_failed(checks, "the sandbox for the tests")
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._surroundings.jobs):
+            for _ in range(self._surroundings.here.jobs):
                 group.create_task(self._keep_judging())
             await (self._replay() if self._record.judged_from else self._ask_all(group))
 

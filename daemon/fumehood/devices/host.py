@@ -11,6 +11,10 @@ from fumehood import __version__
 from fumehood.devices.cores import usable_cores
 
 
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 @cache
 def describe_host() -> dict[str, Any]:
     system = os.uname()

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -14,7 +13,7 @@ from watchdog.observers.api import BaseObserver
 from fumehood.clock import timestamp
 from fumehood.engine import store
 from fumehood.engine.root import CANCEL, Root
-from fumehood.engine.work import OpenWork, Step, Surroundings, Work
+from fumehood.engine.work import Node, OpenWork, Step, Surroundings, ThisHost, Work
 from fumehood.errors import HarnessError, InputError, ProbeFailed
 from fumehood.files.atomic import sync
 from fumehood.results import AnyRecord
@@ -28,11 +27,11 @@ log = structlog.get_logger()
 
 
 class Scheduler(Protocol):
-    jobs: int
+    here: ThisHost
+    nodes: Collection[Node]
     observer: BaseObserver
     is_draining: bool
     open_work: OpenWork
-    on_devices: Counter[frozenset[str]]
 
     def wake(self) -> None: ...
 
@@ -80,10 +79,10 @@ class Job:
         """Ask before reading, and wait after: no change is then missed."""
         return self._changed
 
-    def next_step(self, host_is_known: bool) -> Step | None:
+    def next_step(self, node: Node) -> Step | None:
         steps: list[Step | None] = []
         if self._ending is None:
-            self._attempt(lambda: steps.append(self._take_step(host_is_known)))
+            self._attempt(lambda: steps.append(self._take_step(node)))
         return steps[0] if steps and self._ending is None else None
 
     def step_ended(self, step: Step, outcome: Any) -> None:
@@ -107,7 +106,7 @@ class Job:
         where = "while it ran" if self._work else "in the queue"
         self.cancel("deadline", f"Its deadline passed {where}. That is no verdict: submit it again.")
 
-    def _take_step(self, host_is_known: bool) -> Step | None:
+    def _take_step(self, node: Node) -> Step | None:
         if self._timer and time.monotonic() >= self._timer.when():  # not the wall clock, which can be stepped
             self._expire()
             return None
@@ -116,7 +115,7 @@ class Job:
             self._work = scheduler.open_work(
                 self.root,
                 self.record,
-                Surroundings(scheduler.jobs, scheduler.observer, self._guarded, scheduler.on_devices),
+                Surroundings(scheduler.here, scheduler.nodes, scheduler.observer, self._guarded),
             )
             self._began = time.monotonic() - self.record.summary.seconds
             self.record.state = "running"
@@ -124,11 +123,9 @@ class Job:
             self.log.info("started", kind=self.record.kind, total=self.total)
             self._review()
         before = self.finished
-        step = self._work.next_step(host_is_known)
+        step = self._work.next_step(node)
         if self.finished != before:
             self._review()
-        if step is None and self._work.has_more_to_read:
-            self._scheduler.wake()
         return step
 
     def _guarded(self, action: Callable[..., object]) -> Callable[..., None]:

@@ -1,13 +1,14 @@
 """Shares the workers between evaluations. Every door leads here, and all of it runs in one event loop.
 
-A free worker goes to the caller with the fewest running tasks. Within a caller, turns alternate between its
-shortest evaluation and its oldest, so that a small one never waits for a large one, and neither starves.
+The least loaded node is served first. Its free worker goes to the caller with the fewest running tasks. Within a
+caller, turns alternate between its shortest evaluation and its oldest, so that a small one never waits for a large
+one, and neither starves.
 """
 
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -17,9 +18,9 @@ from watchdog.observers import Observer
 from fumehood.engine import ledger, store
 from fumehood.engine.job import Job
 from fumehood.engine.root import Root
-from fumehood.engine.work import OpenWork, Step
+from fumehood.engine.work import Node, OpenWork, Step, ThisHost
 from fumehood.errors import HarnessError
-from fumehood.results import AnyRecord, Event, Finished, Record
+from fumehood.results import AnyRecord, Event, Finished
 from fumehood.workers import Task, Workers
 
 _BATCH = 200  # entries read between two turns of the loop
@@ -28,19 +29,22 @@ _ELSEWHERE_INTERVAL = 0.2
 
 class Engine:
     def __init__(
-        self, workers: Workers, open_work: OpenWork, on_end: Callable[[AnyRecord], None] = lambda _: None
+        self,
+        workers: Workers,
+        open_work: OpenWork,
+        cluster: Collection[Node] | None,
+        on_end: Callable[[AnyRecord], None] = lambda _: None,
     ) -> None:
-        self.jobs = workers.count
+        """A `cluster` runs all kernels. Whoever changes it calls `wake`."""
+        self.here = ThisHost(workers)
+        self.nodes: Collection[Node] = [self.here] if cluster is None else cluster
         self.observer = Observer()
         self.open_work = open_work
         self.active: dict[str, Job] = {}
-        self.on_devices: Counter[frozenset[str]] = Counter()
-        self._workers = workers
         self._on_end = on_end
         self._queues: dict[str, dict[str, Job]] = {}  # the caller served longest ago comes first
         self._running: Counter[str] = Counter()
         self._turns: Counter[str] = Counter()
-        self._known_hosts: set[tuple[str, str]] = set()
         self._is_awake = self.is_draining = False
         self._idle = asyncio.Event()
 
@@ -50,6 +54,10 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.observer.stop()
+
+    @property
+    def jobs(self) -> int:
+        return sum(node.jobs for node in self.nodes)
 
     @property
     def running(self) -> int:
@@ -65,7 +73,7 @@ class Engine:
 
     async def perform(self, task: Task) -> Any:
         """A task of no evaluation. It gets the next free worker."""
-        return await asyncio.shield(asyncio.wrap_future(self._workers.submit(task)))
+        return await asyncio.shield(asyncio.wrap_future(self.here.workers.submit(task)))
 
     async def drain(self, seconds: float) -> None:
         """Start nothing more, and let running tasks finish for a while. The rest stays on disk for the next start."""
@@ -134,42 +142,49 @@ class Engine:
 
     def _dispatch(self) -> None:
         self._is_awake = False
-        while self.running < self.jobs and not self.is_draining and self._start_one():
-            pass
+        free = [node for node in {self.here, *self.nodes} if node.running < node.jobs]
+        while free and not self.is_draining:
+            node = min(free, key=lambda node: (node.running + node.held.total()) / node.jobs)
+            if not self._start_one(node) or node.running >= node.jobs:
+                free.remove(node)
         if self.is_draining and not self.running:
             self._idle.set()
 
-    def _start_one(self) -> bool:
+    def _start_one(self, node: Node) -> bool:
         for caller in sorted(self._queues, key=self._running.__getitem__):
-            jobs = list(self._queues[caller].values())
+            jobs = self._jobs_for(node, self._queues[caller])
             if self._turns[caller] % 2 == 0:
                 jobs.sort(key=lambda job: job.total - job.finished)
             for job in jobs:
-                if step := job.next_step(_host_of(job) in self._known_hosts):
+                if step := job.next_step(node):
                     self._turns[caller] += 1
                     self._queues[caller] = self._queues.pop(caller)
-                    self._run(job, step)
+                    self._run(job, step, node)
                     return True
         return False
 
-    def _run(self, job: Job, step: Step) -> None:
+    def _jobs_for(self, node: Node, queue: dict[str, Job]) -> list[Job]:
+        if node.is_full:
+            return [queue[id] for id in node.held if id in queue]
+        if self.here in self.nodes:
+            return list(queue.values())
+        return [job for job in queue.values() if (job.record.kind == "kernels") == node.is_remote]
+
+    def _run(self, job: Job, step: Step, node: Node) -> None:
         self._running[job.record.caller] += 1
-        self.on_devices[step.devices] += 1
+        node.running += 1
+        node.on_devices[step.devices] += 1
         job.tasks.add(step.task)
-        step.task.on_fault = partial(self._note_fault, job, step)
-        asyncio.wrap_future(self._workers.submit(step.task)).add_done_callback(partial(self._step_ended, job, step))
+        step.task.on_fault = partial(_note_fault, job, step, node)
+        node.submit(job.root, step).add_done_callback(partial(self._step_ended, job, step, node))
 
-    def _note_fault(self, job: Job, step: Step, attempt: int, error: HarnessError) -> None:
-        self._known_hosts.clear()
-        job.log.warning("harness fault", case=step.case, attempt=attempt, error=str(error))
-
-    def _step_ended(self, job: Job, step: Step, done: asyncio.Future[Any]) -> None:
+    def _step_ended(self, job: Job, step: Step, node: Node, done: asyncio.Future[Any]) -> None:
         self._running -= Counter([job.record.caller])
-        self.on_devices[step.devices] -= 1
-        if step.case and not done.exception():
-            self._known_hosts.add(_host_of(job))
+        node.running -= 1
+        node.on_devices[step.devices] -= 1
         job.step_ended(step, done.exception() or done.result())
 
 
-def _host_of(job: Job) -> tuple[str, str]:
-    return job.record.host.sandbox, job.record.template.digest if isinstance(job.record, Record) else ""
+def _note_fault(job: Job, step: Step, node: Node, attempt: int, error: HarnessError) -> None:
+    node.proven.clear()
+    job.log.warning("harness fault", node=node.name, case=step.case, attempt=attempt, error=str(error))

@@ -44,7 +44,7 @@ def proof_of(case: Case, outcome: Outcome) -> Proof:
     return Proof(result=CaseResult(**dict(outcome), id=case.id, kernel=case.kernel, params=case.params))
 
 
-def run_case(root: Path, case: Case, shared: bool) -> None:
+def run_case(root: Path, case: Case, shared: bool, host: str) -> None:
     context = context_of(root)
     recipes = recipes_for(context.plan, case)
     build, *baseline = [sealed(root, recipe) for recipe in recipes] or [Build()]
@@ -65,7 +65,7 @@ def run_case(root: Path, case: Case, shared: bool) -> None:
     elif trial.audit.failure and outcome.verdict not in ("over_limit", "timed_out"):
         outcome = trial.audit.failure.outcome
     proof = proof_of(case, outcome)
-    proof.result.soundness = trial.soundness
+    proof.result.host, proof.result.soundness = host, trial.soundness
     proof.result.witnessed = build.witnessed and trial.audit.witnessed
     proof.contamination, proof.artifacts, proof.build = (
         contamination,

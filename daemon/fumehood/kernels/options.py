@@ -23,3 +23,4 @@ class Options(Declaration):
     timing: TimingMode = "full"
     profile: bool = False
     only_vet: bool = False
+    device_model: str = Field("", pattern=r"^([\w .+-]*[^\W_][\w .+-]*)?$", max_length=100)

@@ -42,6 +42,7 @@ class Request:
     template: Template | None = None  # what `options.template` names
     caller: str = OPERATOR
     ceiling: Limits | None = None  # the most that a case may ask for
+    is_for_cluster: bool = False  # whose nodes, unlike this host, may have any number of cores
     permit: Permit = ANYTHING
     admit: Callable[[int], None] = lambda _: None  # may refuse so many cases
 
@@ -65,6 +66,7 @@ class Plan(BaseModel):
     timing: TimingMode = "full"
     profile: bool = False
     only_vet: bool = False
+    device_model: str = ""
 
 
 def accept(request: Request, root: Root, state: State, templates: Templates) -> Record:
@@ -74,22 +76,24 @@ def accept(request: Request, root: Root, state: State, templates: Templates) -> 
         return _freeze(request, root, state, templates)
 
 
-def check_case(case: Case, ceiling: Limits | None, where: str) -> None:
-    if case.cores > len(usable_cores()):
-        cause = f"it asks for {case.cores} cores, and this host offers {len(usable_cores())}"
+def check_case(case: Case, ceiling: Limits | None, cores: int | None, where: str) -> None:
+    if cores and case.cores > cores:
+        cause = f"it asks for {case.cores} cores, and this host offers {cores}"
         raise InputError(where, cause, "Lower `cores`, or use a larger host.")
     for name, most in ceiling._asdict().items() if ceiling else ():
         if (getattr(case, name) or 0) > most:
             raise InputError(where, f"its `{name}` is above this daemon's ceiling of {most:,.0f}", "Lower it.")
 
 
-def check_chosen(chosen: list[Listed], case_set: CaseSet, package: Package, ceiling: Limits | None) -> list[Case]:
+def check_chosen(
+    chosen: list[Listed], case_set: CaseSet, package: Package, ceiling: Limits | None = None, cores: int | None = None
+) -> list[Case]:
     """Returns one case of each kind among them."""
     kinds = {id(case.like): case for case in reversed(chosen)}
     checked = set()
     for name, _, case in reversed(kinds.values()):
         where = f"{package.shown_as / case_set.declaration}: case {name!r}"
-        check_case(case, ceiling, where)
+        check_case(case, ceiling, cores, where)
         rules = (*case.expect.values(), case.compare, case.dtype, case.has_number_rules, case.equal_nan)
         if rules not in checked:
             check_answers(case, case_set.tree, package.blobs, f"{where}: expect")
@@ -110,18 +114,19 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
     where = cases.shown_as / case_set.declaration
     chosen = choose(all_cases, options.only)
     request.admit(len(chosen))
-    kinds = check_chosen(chosen, case_set, cases, request.ceiling)
+    cores = None if request.is_for_cluster else len(usable_cores())
+    kinds = check_chosen(chosen, case_set, cases, request.ceiling, cores)
 
-    forbidden = [spelling for path in (*case_set.forbidden, *options.forbidden) for spelling in _spellings(Path(path))]
+    forbidden = [spelling for path in (*case_set.forbidden, *options.forbidden) for spelling in spellings(Path(path))]
     _check_can_be_hidden(forbidden, f"{where}: forbidden", "Name the folder that holds the data itself.")
-    _check_can_be_hidden(_spellings(cases.origin), cases.shown_as, "Give the case set a folder of its own.")
+    _check_can_be_hidden(spellings(cases.origin), cases.shown_as, "Give the case set a folder of its own.")
     given = _stand_in(case_set, root.blobs) if options.only_vet else request.snapshot
     if isinstance(given, Path) and cases.origin:
         permit(real_path(given))
         check_apart(given, cases.origin)
 
     files = {_lone_source(case_set, kinds): given} if isinstance(given, bytes) else given
-    code = obtain(files, "snapshot", root.blobs, permit.hiding(_spellings(cases.origin) + forbidden))
+    code = obtain(files, "snapshot", root.blobs, permit.hiding(spellings(cases.origin) + forbidden))
     candidate = load_snapshot(code, case_set.template, {} if options.only_vet else case_set.kernels)
     declared_in = where if case_set.template else code.shown_as / candidate.declaration
     template = (request.template or _named_template(candidate, templates, declared_in)).freeze(root.blobs)
@@ -144,13 +149,14 @@ def _freeze(request: Request, root: Root, state: State, templates: Templates) ->
         sandbox=sandbox,
         secret=is_secret,
         ceiling=request.ceiling,
-        state_paths=_spellings(state.given),
-        case_set_paths=_spellings(cases.origin),
-        snapshot_paths=_spellings(code.origin) if isinstance(given, Path) else [],
+        state_paths=spellings(state.given),
+        case_set_paths=spellings(cases.origin),
+        snapshot_paths=spellings(code.origin) if isinstance(given, Path) else [],
         forbidden=forbidden,
         timing=options.timing,
         profile=options.profile,
         only_vet=options.only_vet,
+        device_model=options.device_model,
     )
     root.write(root.plan, plan.model_dump_json())
     for case in chosen:
@@ -196,7 +202,7 @@ def _named_template(snapshot: Snapshot, templates: Templates, file: Path) -> Tem
     return templates.named(snapshot.template, f"{file}: template")
 
 
-def _spellings(path: Path | None) -> list[str]:
+def spellings(path: Path | None) -> list[str]:
     return list(dict.fromkeys([os.path.abspath(path), os.path.realpath(path)])) if path else []
 
 

@@ -31,7 +31,8 @@ def probe_evaluation(path: Path, host_is_known: bool) -> Probed:
     probers: dict[str, Prober] = {}
     for frozen in plan.templates.values():
         if frozen.digest not in probers:
-            prober = probers[frozen.digest] = Prober(frozen.thaw(root.blobs), plan.sandbox, state.path)
+            template = frozen.thaw(root.blobs)
+            prober = probers[frozen.digest] = Prober(template, plan.sandbox, state.path, plan.device_model)
             if not prober.run(private, recall=True, host_is_known=host_is_known):
                 return Probed(prober.checks, frozen.name)
     toolchains = {key: probers[frozen.digest].toolchain for key, frozen in plan.templates.items()}

@@ -31,7 +31,7 @@ class Registry:
         if not _NAME.fullmatch(name):
             raise InputError(repr(name[:200]), "it cannot name a case set", "Use up to 100 letters, digits and . _ -")
         case_set, cases = load_cases(package, may_be_empty=False)
-        check_chosen(cases, case_set, package, None)
+        check_chosen(cases, case_set, package)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         copy = Path(tempfile.mkdtemp(dir=self._folder, prefix=".copy-"))
         package.share_with(Blobs(copy))

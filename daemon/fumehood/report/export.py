@@ -70,6 +70,7 @@ def _flat_case(case: CaseResult) -> Row:
         row[name] = timing and getattr(timing, name)
     row |= {name: case.conduct and getattr(case.conduct, name) for name in Conduct.model_fields}
     row["soundness"] = " ".join(case.soundness)
+    row["host"] = case.host
     row["device"] = case.device and case.device.name
     row |= case.model_dump(include={"stage", "reason", "detail", "max_error", "witnessed"})
     return row | _prefixed("params", case.params)

@@ -1,5 +1,6 @@
 """Results in a terminal. Every string goes in as `Text`, so a candidate's words are never markup."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -51,13 +52,25 @@ def show_result(console: Console, result: Result, everything: bool = False) -> N
     _show_profiles(console, [case for case in rows if case.profile][: None if everything else _MOST_DETAILS])
     _show_details(console, [case for case in result.cases if case.verdict != "correct" or case.soundness], everything)
     _show_contamination(console, result, everything)
+    _show_nodes(console, result)
     console.print()
     _show_summary(console, result)
 
 
+def _show_nodes(console: Console, result: Result) -> None:
+    table, counts = new_table("node", "state", ">cases", "detail"), Counter(case.host for case in result.cases)
+    for node in result.nodes:
+        table.add_row(*map(Text, (node.name, node.state, f"{counts[node.name]:,}", node.detail)))
+    if result.nodes:
+        console.print()
+        console.print(table)
+
+
 def show_probes(console: Console, reports: Sequence[ProbeReport]) -> None:
     for report in reports:
-        console.print(Text.assemble((report.template, "bold"), ": ready" if report.ok else ": cannot run on this host"))
+        said = f": ready on {report.node}" if report.node else ": ready"
+        said = said if report.ok else f": cannot run on {report.node or 'this host'}"
+        console.print(Text.assemble((report.template, "bold"), said))
         show_checks(console, report.probe)
         console.print()
 

@@ -27,4 +27,4 @@ class Scores(Model):
 def hardware_of(case: CaseResult, result: Result) -> str:
     """A case that failed before it had a device is put down to the one that the others had."""
     device = case.device or next((other.device for other in result.cases if other.device), None)
-    return device.name if device else result.host.cpu or "CPU"
+    return device.name if device else result.machine_of(case).cpu or "CPU"

@@ -47,6 +47,7 @@ class ProbeReport(Model):
     ok: bool
     probe: list[CheckResult]
     optional: bool = False  # a host need not be able to run a template for accelerators
+    node: Text = ""  # in a cluster
 
 
 class DeviceStatus(Model):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, FiniteFloat, JsonValue
 
-from fumehood.results.common import FORMAT, BaseRecord, Model, Source, Text
+from fumehood.results.common import FORMAT, BaseRecord, Host, Model, Source, Text
 from fumehood.text import printable
 
 Verdict = Literal[
@@ -126,6 +126,7 @@ class _Identity(Model):
 
 class CaseResult(Outcome, _Identity):
     witnessed: bool = True
+    host: Text = ""  # the name of the one that ran it, if any had to
 
 
 class Contamination(Model):
@@ -156,6 +157,16 @@ class Summary(Model):
         return self.verdicts.get("harness_error", 0) - self.unsound
 
 
+class NodeUse(Model):
+    """A node of a cluster, as the evaluation last saw it."""
+
+    name: Text
+    cpu: Text
+    cores: int
+    state: Literal["used", "unfit", "lost"]
+    detail: Text = ""
+
+
 class Record(BaseRecord):
     """An evaluation without its cases: all that `list` needs."""
 
@@ -164,6 +175,10 @@ class Record(BaseRecord):
     case_set: Source
     template: Source
     summary: Summary = Summary()
+    nodes: list[NodeUse] = Field(default_factory=list)
+
+    def machine_of(self, case: CaseResult) -> Host | NodeUse:
+        return next((node for node in self.nodes if node.name == case.host), self.host)
 
     @property
     def total(self) -> int:

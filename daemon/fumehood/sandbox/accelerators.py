@@ -1,6 +1,7 @@
 """Which devices a template gets, and whether its sandboxes can open them."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -16,7 +17,23 @@ def tools_of(choices: DeviceChoices, runtime: Path) -> list[Tool]:
     return [NVIDIA] * choices.nvidia + own
 
 
-def find_devices(choices: DeviceChoices, runtime: Path) -> tuple[Tool | None, list[Device]]:
+def find_devices(choices: DeviceChoices, runtime: Path, model: str) -> tuple[Tool | None, list[Device]]:
+    """A device is of the `model` if its name has each of those words, so that A10 is no A100."""
+    tool, devices = _first_kind(choices, runtime)
+    fitting = [device for device in devices if _words(model) <= _words(device.name)]
+    if model and not fitting:
+        present = ", ".join(sorted({device.name for device in devices})) or "none"
+        raise HarnessError(
+            f"No device is of the model {model!r}. The template has here: {present}.", "Ask for another."
+        )
+    return tool, fitting
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def _first_kind(choices: DeviceChoices, runtime: Path) -> tuple[Tool | None, list[Device]]:
     """The first kind that the host has. The CPU stands in for devices that are absent, never for broken ones."""
     absence = NoDevices("The template names no device.", 'Give it [device] list, or cpu = "timed".')
     for tool in tools_of(choices, runtime):

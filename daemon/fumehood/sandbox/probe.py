@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from fumehood import text
 from fumehood.devices.cores import usable_cores
 from fumehood.devices.device import Device
+from fumehood.devices.host import boot_id
 from fumehood.devices.pool import Pool
 from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.files.atomic import write_atomically
@@ -68,8 +69,9 @@ def pool_of(toolchain: Toolchain, declaration: TemplateDeclaration, sandbox: San
 class Prober:
     toolchain: Toolchain
 
-    def __init__(self, template: Template, sandbox: SandboxKind, state: Path) -> None:
+    def __init__(self, template: Template, sandbox: SandboxKind, state: Path, device_model: str = "") -> None:
         self._template = template
+        self._device_model = device_model
         self._sandbox = sandbox
         self._state = state
         self._cache = state / "cache"
@@ -111,7 +113,7 @@ class Prober:
         image = backend(self._sandbox, self._state).find_image(declaration.image)
         self.toolchain = toolchain = make_toolchain(runtime, declaration, private, image)
         try:
-            toolchain.tool, toolchain.devices = find_devices(declaration.device, runtime)
+            toolchain.tool, toolchain.devices = find_devices(declaration.device, runtime, self._device_model)
             for device in toolchain.devices:
                 check_nodes(device)
         except HarnessError as error:
@@ -213,5 +215,4 @@ def _fingerprint(paths: list[str]) -> str:
             return None
         return status.st_ino, status.st_ctime_ns
 
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    return digest_of([boot, list(usable_cores()), [identity(path) for path in paths]])
+    return digest_of([boot_id(), list(usable_cores()), [identity(path) for path in paths]])

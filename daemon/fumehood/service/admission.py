@@ -51,7 +51,7 @@ class Admission:
         self._engine = engine
         self._quota = quota
         self._secrets = secrets
-        self._cutting = asyncio.Semaphore(max(1, engine.jobs // 2))  # it goes ahead of the queue
+        self._cutting = asyncio.Semaphore(max(1, engine.here.jobs // 2))  # it goes ahead of the queue
 
     async def kernels(self, caller: str, inputs: KernelInputs, options: Options, root: Root) -> AnyRecord:
         kept_open = (job for job in self._engine.active.values() if job.record.open and job.record.caller == caller)
@@ -77,6 +77,7 @@ class Admission:
             template=self._templates.named(options.template, "template") if options.template else None,
             caller=caller,
             ceiling=None if caller == OPERATOR or is_registered else self._config.case_ceiling,
+            is_for_cluster=self._engine.here not in self._engine.nodes,
             permit=permit,
             admit=partial(self._quota.reserve, root.id, caller),
         )

@@ -43,6 +43,7 @@ class Config(Declaration):
     credentials: AbsolutePath | None = None
     sandbox: SandboxKind = Field(SandboxKind.bubblewrap, strict=False)
     jobs: int | None = Field(None, ge=1, le=1024)
+    ray: str | None = None
     devices: str | None = None
     lock_clocks: int | None = Field(None, ge=1, le=10_000)
     templates: list[AbsolutePath] = Field(default_factory=list)

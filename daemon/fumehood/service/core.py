@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import structlog
@@ -30,6 +31,9 @@ from fumehood.service.uploads import Uploads
 from fumehood.workers import Task, Workers
 from fumehood.works import open_work
 
+if TYPE_CHECKING:
+    from fumehood.service.cluster.members import Cluster
+
 log = structlog.get_logger()
 
 Accept = Callable[[Root], Awaitable[AnyRecord]]
@@ -37,18 +41,25 @@ Accept = Callable[[Root], Awaitable[AnyRecord]]
 
 class Service:
     def __init__(
-        self, config: Config, state: State, templates: Templates, workers: Workers, secrets: list[str]
+        self,
+        config: Config,
+        state: State,
+        templates: Templates,
+        workers: Workers,
+        cluster: "Cluster | None",
+        secrets: list[str],
     ) -> None:
         self.config = config
         self.state = state
         self.registry = Registry(state)
         self.uploads = Uploads(state.uploads, config.limits.uploads_per_caller)
         self.quota = Quota(config.limits, state.path)
-        self.engine = Engine(workers, open_work, self._ended)
+        self.engine = Engine(workers, open_work, cluster.nodes if cluster else None, self._ended)
         self.admission = Admission(config, state, templates, self.engine, self.quota, secrets)
         self.on_end: list[Callable[[AnyRecord], None]] = []
         self.is_draining = False
         self._templates = templates
+        self._cluster = cluster
         self._key_locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
         self._probing = asyncio.Lock()
         for folder in (state.active, state.keys):
@@ -144,9 +155,11 @@ class Service:
 
     async def probe(self, caller: str, template: str, sandbox: SandboxKind | None) -> list[ProbeReport]:
         chosen = [self._templates.named(template, "template")] if template else self._templates.all()
-        tasks = [Task(probe_template, one, self.admission.sandbox(caller, sandbox), self.state.path) for one in chosen]
+        sandbox = self.admission.sandbox(caller, sandbox)
         async with self._probing:  # they go ahead of the queue, so only one at a time
-            return [await self.engine.perform(task) for task in tasks]
+            if self._cluster:
+                return await self._cluster.probe(chosen, sandbox)
+            return [await self.engine.perform(Task(probe_template, one, sandbox, self.state.path)) for one in chosen]
 
     async def vet(self, name: str) -> dict[str, str]:
         """Of a registered case set. The evaluation that this takes is not kept."""

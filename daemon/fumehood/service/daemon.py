@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import grpc
@@ -19,6 +19,7 @@ from fumehood.sandbox.backends import sweep
 from fumehood.sandbox.fleet import Fleet
 from fumehood.sandbox.template import Templates
 from fumehood.service import listeners, upkeep
+from fumehood.service.cluster import connected
 from fumehood.service.config import Config
 from fumehood.service.core import Service
 from fumehood.service.credentials import Credentials
@@ -42,17 +43,20 @@ async def serve(config: Config, templates: Templates, delegated_cgroup: bool) ->
     credentials = Credentials(Path(from_systemd)) if from_systemd else config.credential_files
     choice.choose(config.devices, config.lock_clocks)
     state.create()
-    with ExitStack() as held:
+    async with AsyncExitStack() as held:
         listeners.lock(state.path / "daemon.lock", held, state.path, "Stop it, or choose another folder with --state.")
+        cluster = held.enter_context(connected(config.ray, config.jobs)) if config.ray else None
         server = grpc.aio.server(options=listeners.SERVER_OPTIONS)
         for address in addresses:
             listeners.bind(server, address, config, credentials, held)
         adopt = Cgroups().adopt if delegated_cgroup else lambda _: None
         workers = held.enter_context(Workers(config.jobs or len(usable_cores()), "fumehood.kernels.execute", adopt))
-        workers.start(workers.count)
-        secrets = {str(credentials.folder), str(config.credential_files.folder)}
-        service = Service(config, state, templates, workers, sorted(secrets))
+        workers.start(0 if cluster else workers.count)
+        secrets = {str(credentials.folder), str(config.credential_files.folder), *(cluster.secrets if cluster else ())}
+        service = Service(config, state, templates, workers, cluster, sorted(secrets))
         held.enter_context(service.engine)
+        if cluster:
+            await held.enter_async_context(cluster.watched(service.engine.wake))
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)

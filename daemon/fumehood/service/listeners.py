@@ -3,7 +3,7 @@
 import fcntl
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import grpc
@@ -22,7 +22,7 @@ SERVER_OPTIONS = (
 )
 
 
-def lock(file: Path, held: ExitStack, what: object, remedy: str) -> None:
+def lock(file: Path, held: AsyncExitStack, what: object, remedy: str) -> None:
     try:
         fcntl.flock(
             held.enter_context(opened(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)), fcntl.LOCK_EX | fcntl.LOCK_NB
@@ -33,7 +33,9 @@ def lock(file: Path, held: ExitStack, what: object, remedy: str) -> None:
         raise InputError(what, f"it cannot be used ({error.strerror})", remedy) from None
 
 
-def bind(server: grpc.aio.Server, address: Address, config: Config, credentials: Credentials, held: ExitStack) -> None:
+def bind(
+    server: grpc.aio.Server, address: Address, config: Config, credentials: Credentials, held: AsyncExitStack
+) -> None:
     try:
         if address.path:
             _bind_socket(server, address, config.socket_mode, held)
@@ -43,7 +45,7 @@ def bind(server: grpc.aio.Server, address: Address, config: Config, credentials:
         raise InputError(address, "it is in use, or cannot be listened on", "Choose another with --listen.") from None
 
 
-def _bind_socket(server: grpc.aio.Server, address: Address, mode: int, held: ExitStack) -> None:
+def _bind_socket(server: grpc.aio.Server, address: Address, mode: int, held: AsyncExitStack) -> None:
     # gRPC would take a live socket away from its owner.
     lock(Path(f"{address.path}.lock"), held, address, "Choose another with --listen.")
     with socket.socket(socket.AF_UNIX) as trial:

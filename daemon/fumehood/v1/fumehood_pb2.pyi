@@ -247,6 +247,7 @@ class Options(_message.Message):
     TIMING_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
     ONLY_VET_FIELD_NUMBER: _builtins.int
+    DEVICE_MODEL_FIELD_NUMBER: _builtins.int
     fail_fast: _builtins.bool
     """Stop at the first case that the candidate fails. The rest are `skipped`, and count as not correct."""
     deadline: _builtins.float
@@ -269,6 +270,8 @@ class Options(_message.Message):
     """Profile each correct case, in a run of its own."""
     only_vet: _builtins.bool
     """Vet the cases, and run no kernel. The snapshot is not read. A case that can be used is `correct`."""
+    device_model: _builtins.str
+    """Only devices whose name has each of these words, such as `H100`. Without one, the evaluation fails its probe."""
     @_builtins.property
     def only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Shell patterns: only the cases whose whole id matches one. Each must match some case."""
@@ -294,10 +297,11 @@ class Options(_message.Message):
         timing: _builtins.str | None = ...,
         profile: _builtins.bool = ...,
         only_vet: _builtins.bool = ...,
+        device_model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "only_vet", b"only_vet", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "device_model", b"device_model", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "only_vet", b"only_vet", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -390,6 +394,7 @@ class Evaluation(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     JUDGED_FROM_FIELD_NUMBER: _builtins.int
     COMPLETION_SUMMARY_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """The version of the stored format."""
     id: _builtins.str
@@ -433,6 +438,10 @@ class Evaluation(_message.Message):
     def model(self) -> Global___ModelInfo: ...
     @_builtins.property
     def completion_summary(self) -> Global___CompletionSummary: ...
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeUse]:
+        """In a cluster, the nodes that were offered its cases. `host` is then the coordinator."""
+
     def __init__(
         self,
         *,
@@ -461,10 +470,11 @@ class Evaluation(_message.Message):
         samples: _builtins.int = ...,
         judged_from: _builtins.str = ...,
         completion_summary: Global___CompletionSummary | None = ...,
+        nodes: _abc.Iterable[Global___NodeUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_finished", b"_finished", "case_set", b"case_set", "completion_summary", b"completion_summary", "dataset", b"dataset", "deadline", b"deadline", "finished", b"finished", "host", b"host", "model", b"model", "snapshot", b"snapshot", "summary", b"summary", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_finished", b"_finished", "caller", b"caller", "case_set", b"case_set", "completion_summary", b"completion_summary", "created", b"created", "dataset", b"dataset", "deadline", b"deadline", "detail", b"detail", "fail_fast", b"fail_fast", "finished", b"finished", "format", b"format", "host", b"host", "id", b"id", "judged_from", b"judged_from", "kind", b"kind", "labels", b"labels", "model", b"model", "open", b"open", "probe", b"probe", "reason", b"reason", "samples", b"samples", "seed", b"seed", "snapshot", b"snapshot", "state", b"state", "summary", b"summary", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_finished", b"_finished", "caller", b"caller", "case_set", b"case_set", "completion_summary", b"completion_summary", "created", b"created", "dataset", b"dataset", "deadline", b"deadline", "detail", b"detail", "fail_fast", b"fail_fast", "finished", b"finished", "format", b"format", "host", b"host", "id", b"id", "judged_from", b"judged_from", "kind", b"kind", "labels", b"labels", "model", b"model", "nodes", b"nodes", "open", b"open", "probe", b"probe", "reason", b"reason", "samples", b"samples", "seed", b"seed", "snapshot", b"snapshot", "state", b"state", "summary", b"summary", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -476,6 +486,38 @@ class Evaluation(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__finished) -> _WhichOneofReturnType__finished | None: ...
 
 Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015
+
+@_typing.final
+class NodeUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    cpu: _builtins.str
+    cores: _builtins.int
+    state: _builtins.str
+    """`used`; `unfit`, if it failed its probe; or `lost`."""
+    detail: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        cpu: _builtins.str = ...,
+        cores: _builtins.int = ...,
+        state: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "cpu", b"cpu", "detail", b"detail", "name", b"name", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeUse: _TypeAlias = NodeUse  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):
@@ -718,6 +760,7 @@ class CaseResult(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     CONDUCT_FIELD_NUMBER: _builtins.int
     SOUNDNESS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kernel: _builtins.str
     params_json: _builtins.str
@@ -735,6 +778,8 @@ class CaseResult(_message.Message):
     max_error: _builtins.float
     """Never with a registered case set."""
     witnessed: _builtins.bool
+    host: _builtins.str
+    """The name of the host that ran it. Empty if none had to."""
     @_builtins.property
     def timing(self) -> Global___Timing: ...
     @_builtins.property
@@ -773,10 +818,11 @@ class CaseResult(_message.Message):
         profile: Global___Profile | None = ...,
         conduct: Global___Conduct | None = ...,
         soundness: _abc.Iterable[_builtins.str] | None = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "max_error", b"max_error", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "host", b"host", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
@@ -1550,10 +1596,13 @@ class ProbeReport(_message.Message):
     OK_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     template: _builtins.str
     ok: _builtins.bool
     optional: _builtins.bool
     """A host need not be able to run a template for accelerators."""
+    node: _builtins.str
+    """In a cluster, there is a report for each node."""
     @_builtins.property
     def probe(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckResult]: ...
     def __init__(
@@ -1563,10 +1612,11 @@ class ProbeReport(_message.Message):
         ok: _builtins.bool = ...,
         probe: _abc.Iterable[Global___CheckResult] | None = ...,
         optional: _builtins.bool = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ok", b"ok", "optional", b"optional", "probe", b"probe", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "ok", b"ok", "optional", b"optional", "probe", b"probe", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

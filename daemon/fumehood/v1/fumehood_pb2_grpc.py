@@ -320,7 +320,7 @@ class FumehoodServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Probe(self, request, context):
-        """Checks the daemon's host. A failed check is a report, not a status.
+        """Checks the daemon's host, or the nodes of its cluster. A failed check is a report, not a status.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

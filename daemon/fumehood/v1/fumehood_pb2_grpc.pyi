@@ -116,7 +116,7 @@ class FumehoodStub:
     ReadFile: _grpc.UnaryStreamMultiCallable[_fumehood_pb2.FileRequest, _fumehood_pb2.Chunk]
     """One of those files, in chunks. Errors as for ListFiles."""
     Probe: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.ProbeRequest, _fumehood_pb2.ProbeResponse]
-    """Checks the daemon's host. A failed check is a report, not a status."""
+    """Checks the daemon's host, or the nodes of its cluster. A failed check is a report, not a status."""
     ListDevices: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.Empty, _fumehood_pb2.ListDevicesResponse]
     """The accelerators that the daemon may use."""
     DrainDevice: _grpc.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]
@@ -223,7 +223,7 @@ class FumehoodAsyncStub(FumehoodStub):
     ReadFile: _aio.UnaryStreamMultiCallable[_fumehood_pb2.FileRequest, _fumehood_pb2.Chunk]  # type: ignore[assignment]
     """One of those files, in chunks. Errors as for ListFiles."""
     Probe: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.ProbeRequest, _fumehood_pb2.ProbeResponse]  # type: ignore[assignment]
-    """Checks the daemon's host. A failed check is a report, not a status."""
+    """Checks the daemon's host, or the nodes of its cluster. A failed check is a report, not a status."""
     ListDevices: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.Empty, _fumehood_pb2.ListDevicesResponse]  # type: ignore[assignment]
     """The accelerators that the daemon may use."""
     DrainDevice: _aio.UnaryUnaryMultiCallable[_fumehood_pb2.DeviceName, _fumehood_pb2.DeviceStatus]  # type: ignore[assignment]
@@ -429,7 +429,7 @@ class FumehoodServicer(metaclass=_abc_1.ABCMeta):
         request: _fumehood_pb2.ProbeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fumehood_pb2.ProbeResponse, _abc.Awaitable[_fumehood_pb2.ProbeResponse]]:
-        """Checks the daemon's host. A failed check is a report, not a status."""
+        """Checks the daemon's host, or the nodes of its cluster. A failed check is a report, not a status."""
 
     @_abc_1.abstractmethod
     def ListDevices(

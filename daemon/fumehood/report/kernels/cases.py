@@ -97,6 +97,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
             "parameters": ", ".join(f"{name}={as_text(value)}" for name, value in case.params.items()),
             "ended": f"{case.reason}, at the {case.stage} stage" if case.reason else None,
             "largest error": shown(case.max_error, "{:.3g}".format),
+            "host": case.host,
             "witnessed": None if case.witnessed else "no",
             **(_conduct(case.conduct) if case.conduct else {}),
             **case.settings,

@@ -166,4 +166,6 @@ def _setup(result: Result) -> Section:
     sources = {"snapshot": result.snapshot, "case set": result.case_set, "template": result.template}
     what: dict[str, object] = {name: f"{one.name}, digest {one.digest[:12]}" for name, one in sources.items()}
     what["devices"] = ", ".join(sorted({case.device.name for case in result.cases if case.device}))
-    return Section("Set-up", [*facts("What", what | {"seed": result.seed}), *common.host_facts(result)])
+    rows = [(node.name, node.state, node.cpu, node.detail) for node in result.nodes]
+    nodes = tables(Table(("node", "state", "processor", "~detail"), rows))
+    return Section("Set-up", [*facts("What", what | {"seed": result.seed}), *common.host_facts(result), *nodes])

@@ -1,0 +1,181 @@
+"""Which node runs which case of an evaluation, and what follows when a node fails."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, Protocol
+
+import structlog
+
+from fumehood.engine.root import Root
+from fumehood.engine.work import Node, Step, Surroundings
+from fumehood.errors import HarnessError, NodeLost, ProbeFailed
+from fumehood.kernels.cases import Case
+from fumehood.kernels.lane import Lane
+from fumehood.kernels.plan import CANDIDATE, Plan
+from fumehood.kernels.probe import Probed, probe_evaluation
+from fumehood.results.common import CheckResult
+from fumehood.results.kernels import NodeUse, Record
+from fumehood.sandbox.probe import raise_if_failed
+from fumehood.workers import Task
+
+# Cases are read only a little ahead, so that memory does not grow with their number.
+READ_AHEAD = 256
+_MOST_TRIES = 3  # on nodes, each of which tries three times. A case that takes nodes down must not take all
+_AFTER_A_FAULT, _AFTER_A_FAILED_PROBE = 5.0, 60.0  # seconds until a node is probed again
+
+log = structlog.get_logger()
+
+
+class Cases(Protocol):
+    dropped: list[str]
+
+    @property
+    def unfinished(self) -> int: ...
+
+    @property
+    def untaken(self) -> int: ...
+
+    def next_case(self) -> Case | None:
+        """None if that one needs no node."""
+
+    def is_proven(self, case: Case) -> bool: ...
+
+    def give_up(self, case: Case, error: HarnessError | None) -> None: ...
+
+
+class Placement:
+    def __init__(self, root: Root, record: Record, plan: Plan, cases: Cases, surroundings: Surroundings) -> None:
+        self.is_probed = False
+        self._root = root
+        self._record = record
+        self._plan = plan
+        self._cases = cases
+        self._nodes = surroundings.nodes
+        self._guarded = surroundings.guarded
+        self._lanes: dict[Node, Lane] = {}
+        self._visited: dict[Node, Callable[[str], None]] = {}  # each with what hears of its loss
+        self._resting: dict[Node, asyncio.Handle] = {}
+        self._unfit: set[Node] = set()
+        self._given_back: deque[Case] = deque()
+        self._tries: Counter[str] = Counter()
+
+    def next_step(self, node: Node) -> Step | None:
+        if not (lane := self._lanes.get(node)):
+            return self._probe(node) if node not in self._resting and self._needs_another_node() else None
+        for _ in range(READ_AHEAD):
+            if lane.has_step or not self._may_take(lane):
+                break
+            if case := self._given_back.popleft() if self._given_back else self._cases.next_case():
+                lane.take(case)
+                if node.is_remote and case.cores > node.cores:
+                    self._set_aside(lane, ProbeFailed(f"{case.id} asks for {case.cores} cores, of its {node.cores}."))
+                    return None
+        else:
+            self._guarded(lambda: None)()  # the rest after a turn of the loop
+        if (step := lane.next_step()) and step.case and node.is_remote:
+            step = step._replace(siblings=tuple(self._cases.dropped[lane.siblings_told :]))
+            lane.siblings_told += len(step.siblings)
+        return step
+
+    def pause(self) -> None:
+        for timer in self._resting.values():
+            timer.cancel()
+        for node, listener in self._visited.items():
+            node.on_loss.discard(listener)
+        while self._lanes:
+            self._lanes.popitem()[1].close()
+
+    def close(self) -> None:
+        for node in self._visited:
+            node.release(self._root)
+
+    @property
+    def _untaken(self) -> int:
+        return len(self._given_back) + self._cases.untaken
+
+    def _needs_another_node(self) -> bool:
+        """Each node builds for itself, so a small evaluation stays on one."""
+        if not self._lanes and not self.is_probed:
+            return True
+        return self._untaken > 0 and self._untaken > sum(lane.room for lane in self._lanes.values())
+
+    def _may_take(self, lane: Lane) -> bool:
+        """Its share shrinks towards the end, so that the nodes finish together."""
+        share = max(lane.width, min(READ_AHEAD, self._cases.unfinished / max(1, len(self._nodes))))
+        return lane.is_probed and self._untaken > 0 and lane.held < share and not lane.node.is_full
+
+    def _probe(self, node: Node) -> Step:
+        self._lanes[node] = lane = Lane(node, self._root, self._plan, self._case_ended)
+        if node not in self._visited:
+            self._visited[node] = listener = self._guarded(partial(self._lost, node))
+            node.on_loss.add(listener)
+        is_proven = (self._plan.sandbox, self._record.template.digest) in node.proven
+        return Step(Task(probe_evaluation, self._root.path, is_proven), partial(self._probe_ended, lane))
+
+    def _probe_ended(self, lane: Lane, outcome: Probed | HarnessError) -> None:
+        try:
+            if isinstance(outcome, HarnessError):
+                raise outcome
+            if not self.is_probed:
+                self._record.probe = [self._snapshot_check(), *outcome.checks]
+            raise_if_failed(outcome.checks, f"the template {outcome.template}")
+        except HarnessError as error:
+            if not lane.node.is_remote:
+                raise
+            self._set_aside(lane, ProbeFailed(error.cause, error.remedy))
+        else:
+            self.is_probed = lane.is_probed = True
+            lane.devices = outcome.devices
+            self._unfit.discard(lane.node)
+            self._note(lane.node, "used")
+
+    def _snapshot_check(self) -> CheckResult:
+        plan = self._plan
+        detail = plan.incomplete or f"{len(plan.snapshots[CANDIDATE].tree)} files and folders, no source missing"
+        return CheckResult(check="snapshot", ok=not plan.incomplete, detail=detail)
+
+    def _case_ended(self, lane: Lane, case: Case, error: HarnessError | None) -> None:
+        if error is None:
+            lane.node.proven.add((self._plan.sandbox, self._record.template.digest))
+        if self._cases.is_proven(case):
+            return
+        if error and lane.node.is_remote:
+            self._set_aside(lane, error)
+            self._tries[case.id] += not isinstance(error, ProbeFailed)
+            if self._tries[case.id] < _MOST_TRIES:
+                self._given_back.append(case)
+                return
+        if isinstance(error, ProbeFailed):  # no device is left, so the rest can wait for `resume`
+            raise error
+        self._cases.give_up(case, error)
+
+    def _lost(self, node: Node, cause: str) -> None:
+        if lane := self._lanes.get(node):
+            self._set_aside(lane, NodeLost(cause))
+
+    def _set_aside(self, lane: Lane, error: HarnessError) -> None:
+        """The other nodes take its cases. If none of them can, the evaluation ends."""
+        node = lane.node
+        if self._lanes.get(node) is not lane:
+            return
+        self._given_back += self._lanes.pop(node).close()
+        log.warning("node set aside", evaluation=self._root.id, node=node.name, error=str(error))
+        if isinstance(error, NodeLost):
+            self._note(node, "lost", error.cause)
+            return
+        pause = _AFTER_A_FAILED_PROBE if isinstance(error, ProbeFailed) else _AFTER_A_FAULT
+        self._resting[node] = asyncio.get_running_loop().call_later(pause, self._guarded(self._resting.pop), node)
+        if isinstance(error, ProbeFailed):
+            self._unfit.add(node)
+            self._note(node, "unfit", str(error))
+            if self._unfit.issuperset(self._nodes):
+                raise ProbeFailed(f"No node can run it. {node.name}: {error.cause}", error.remedy)
+
+    def _note(self, node: Node, state: Literal["used", "unfit", "lost"], detail: str = "") -> None:
+        if node.is_remote:
+            use = NodeUse(name=node.name, cpu=node.cpu, cores=node.cores, state=state, detail=detail)
+            others = [other for other in self._record.nodes if other.name != node.name]
+            self._record.nodes = sorted([*others, use], key=lambda one: one.name)
+        self._root.save(self._record, durably=True)
