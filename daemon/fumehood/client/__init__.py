@@ -1,7 +1,8 @@
 """The Python client of the daemon, blocking and for asyncio."""
 
 from fumehood.client.aio import AsyncClient
-from fumehood.client.blocking import Client, DeadlinePassed, NoScore
+from fumehood.client.batch import DeadlinePassed, NoScore
+from fumehood.client.blocking import Client
 from fumehood.errors import (
     Busy,
     Conflict,

@@ -7,8 +7,9 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from fumehood.client.blocking import Choices, Client, _Batch
-from fumehood.client.inputs import Input
+from fumehood.client.batch import Batch
+from fumehood.client.blocking import Client
+from fumehood.client.inputs import Choices, Input
 from fumehood.results import AnyRecord, Event
 from fumehood.results.completion import Cut
 from fumehood.results.kernels import Result
@@ -49,7 +50,7 @@ class AsyncClient:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def score(self, sources: Iterable[Input], cases: Input, **choices: Unpack[Choices]) -> list[Result]:
-        batch = _Batch(self._client, sources, cases, choices)
+        batch = Batch(self._client, sources, cases, choices)
         try:
             return await self._in_thread(batch.run)
         except asyncio.CancelledError:

@@ -10,7 +10,6 @@ from typing import IO, Any, TypedDict
 
 from fumehood import wire
 from fumehood.client.connection import Connection
-from fumehood.completion.settings import Cutting, Judging, Prompting
 from fumehood.errors import InputError, NotFound
 from fumehood.files.package import Package, obtain
 from fumehood.files.permit import Permit
@@ -41,6 +40,24 @@ def cases_input(connection: Connection, given: Input) -> pb.Input:
     )
 
 
+class Choices(TypedDict, total=False):
+    """See `Options` in the proto file."""
+
+    only: list[str]
+    labels: dict[str, str]
+    fail_fast: bool
+    deadline: float | None
+    open: bool
+    seed: int | None
+    template: str | None
+    forbidden: list[str]
+    sandbox: str | None
+    timing: str
+    profile: bool
+    only_vet: bool
+    device_model: str
+
+
 class CompletionChoices(TypedDict, total=False):
     """See `CompleteRequest` in the proto file."""
 
@@ -53,6 +70,8 @@ class CompletionChoices(TypedDict, total=False):
 def completion_request(
     connection: Connection, files: Corpus, model: str, choices: CompletionChoices
 ) -> pb.CompleteRequest:
+    from fumehood.completion.settings import Cutting, Judging, Prompting  # a kernel's client needs none of them
+
     cutting = validate(Cutting, choices.get("cutting", {}), "cutting")
     request = pb.CompleteRequest(
         model=model,
