@@ -37,15 +37,18 @@ def test_requests_as_people_save_them(shared):
 def test_a_half_written_file_is_left_until_it_is_whole(shared):
     text = tomli_w.dumps(shared.request(labels={"t": "half"}))
     valid_alone, rest = text[: text.index("[labels]")], text[text.index("[labels]") :]
-    with open(shared.inbox / "scp.toml", "w", buffering=1) as slow:
+    with open(shared.inbox / "scp.toml", "w", buffering=1) as slow, open(shared.inbox / ".early", "w", 1) as early:
         slow.write(valid_alone)
+        early.write(valid_alone)
+        (shared.inbox / ".early").rename(shared.inbox / "early.toml")
         write(shared.inbox, {"appended.toml": text[:20]})
         time.sleep(1)
         with open(shared.inbox / "appended.toml", "a") as file:
             file.write(text[20:])
         time.sleep(2.5)
         slow.write(rest)
-    assert [shared.answer(name)["labels"] for name in ("scp", "appended")] == [{"t": "half"}] * 2
+        early.write(rest)
+    assert [shared.answer(name)["labels"] for name in ("scp", "appended", "early")] == [{"t": "half"}] * 3
 
 
 def test_editors_temporary_files_are_ignored(shared):

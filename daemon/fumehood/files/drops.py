@@ -28,7 +28,10 @@ log = structlog.get_logger()
 
 
 class Watch(FileSystemEventHandler):
-    """Calls `on_name`, in the event loop, for every file that arrives or is there, often more than once."""
+    """Calls `on_name`, in the event loop, for every file that arrives or is there, often more than once.
+
+    For a file that is renamed within the folder, `on_rename` takes its place.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,9 @@ class Watch(FileSystemEventHandler):
         folder: Path,
         on_name: Callable[[str], None],
         on_scan: Callable[[], None] = lambda: None,
+        on_rename: Callable[[str], None] | None = None,
     ) -> None:
+        self._on_rename = on_rename or on_name
         self._on_scan = on_scan
         self._observer = observer
         self._folder = str(folder)
@@ -55,7 +60,7 @@ class Watch(FileSystemEventHandler):
         folder, name = os.path.split(os.fsdecode(event.dest_path or event.src_path))
         if folder == self._folder:
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._notice, name)
+                self._loop.call_soon_threadsafe(self._notice, name, isinstance(event, FileMovedEvent))
 
     def _scan(self) -> None:
         began = time.monotonic()
@@ -74,9 +79,9 @@ class Watch(FileSystemEventHandler):
             with suppress(KeyError):  # its folder was removed
                 self._observer.unschedule(self._watch)
 
-    def _notice(self, name: str) -> None:
+    def _notice(self, name: str, was_renamed: bool = False) -> None:
         if not self._is_stopped:
-            self._on_name(name)
+            (self._on_rename if was_renamed else self._on_name)(name)
 
 
 class Drop(NamedTuple):
@@ -140,15 +145,18 @@ class Drops:
     def __len__(self) -> int:
         return len(self._pending)
 
-    def notice(self, name: str) -> None:
+    def notice(self, name: str, was_renamed: bool = False) -> None:
+        """A rename says that the file is whole. Closing it does not: a script may append line by line."""
+        if was_renamed and name in self._pending:
+            self._pending.pop(name).cancel()
         if is_drop(name) and name not in self._pending:
-            self._look(name, None, 0.0)
+            self._look(name, None, 0.0, was_renamed)
 
     def stop(self) -> None:
         for timer in self._pending.values():
             timer.cancel()
 
-    def _look(self, name: str, before: object, since: float) -> None:
+    def _look(self, name: str, before: object, since: float, was_renamed: bool = False) -> None:
         self._pending.pop(name, None)
         path, now = self._folder / name, time.monotonic()
         try:
@@ -158,7 +166,8 @@ class Drops:
             return
         version = status.st_ino, status.st_ctime_ns, drop.data
         since = now if version != before or is_being_written else since
-        if now - since >= (_QUIET_IF_UNSURE if is_being_written is None else _QUIET):
+        quiet = _QUIET_IF_UNSURE if is_being_written is None else _QUIET
+        if now - since >= quiet or (was_renamed and not is_being_written):
             try:
                 self._take(drop)
                 return

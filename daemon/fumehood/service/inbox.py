@@ -83,7 +83,9 @@ class Inbox:
         for name in sorted(os.listdir(self._inbox)):
             if _CLAIM.fullmatch(name):
                 self._serve(self._inbox / name)
-        self._watch = Watch(service.engine.observer, self._inbox, self._notice)
+        self._watch = Watch(
+            service.engine.observer, self._inbox, self._notice, on_rename=partial(self._notice, was_renamed=True)
+        )
 
     def stop_taking(self) -> None:
         self._watch.stop()
@@ -96,7 +98,7 @@ class Inbox:
         for task in self._tasks:
             task.cancel()
 
-    def _notice(self, name: str) -> None:
+    def _notice(self, name: str, was_renamed: bool = False) -> None:
         path = self._inbox / name
         with suppress(FileNotFoundError):
             if is_drop(name) and len(name.encode()) <= _MAX_NAME and not stat.S_ISDIR((found := path.lstat()).st_mode):
@@ -105,7 +107,7 @@ class Inbox:
                 self._claims.pop(answer_as, None)
                 for suffix in (".json", ".open"):
                     (self._outbox / (answer_as + suffix)).unlink(missing_ok=True)
-                self._drops.notice(name)
+                self._drops.notice(name, was_renamed)
 
     def _name_for(self, stem: str, owner: int) -> str:
         """In the outbox. Only the operator can take a name from another user."""
