@@ -38,6 +38,12 @@ def checked(result: int) -> int:
     return result
 
 
+def write_setting(path: str, text: str) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    os.write(fd, text.encode())
+    os.close(fd)
+
+
 def _prctl(option: int, value: int) -> None:
     checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
@@ -51,8 +57,7 @@ def confine(limits: "dict[int, int]", agent: "_socket.socket") -> None:
     """Confine this process and its descendants. The agent gets the witness's listener, if the kernel offers one."""
     _prctl(_PR_SET_DUMPABLE, 1)  # the witness reads paths from our memory
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
-        score.write(b"1000")  # a host that runs short kills the candidate first
+    write_setting("/proc/self/oom_score_adj", "1000")  # a host that runs short kills the candidate first
     listener = _filter()
     # Before the limits: the descriptors that any sandbox has in flight count against the sender's limit on files.
     send_packet(agent, b"confined", () if listener is None else (listener,))
@@ -63,10 +68,9 @@ def confine(limits: "dict[int, int]", agent: "_socket.socket") -> None:
 
 
 def _filter() -> "int | None":
-    witnessed = _program(_NOTIFY)
     for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # the first needs Linux 5.19
         try:
-            return _install(witnessed, flags)
+            return _install(_WITNESSED_FILTER, flags)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.EBUSY):  # gVisor, or under another listener
                 raise
@@ -75,8 +79,7 @@ def _filter() -> "int | None":
 
 
 def _install(program: bytes, flags: int) -> int:
-    code = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
+    header = struct.pack("HP", len(program) // 8, ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value)
     return checked(libc.syscall(REFUSED["seccomp"][COLUMN], _SET_MODE_FILTER, flags, header))
 
 
@@ -132,3 +135,6 @@ def _program(witness_action: int) -> bytes:
             allow,
         ]
     )
+
+
+_WITNESSED_FILTER = _program(_NOTIFY)  # here, so that a warm parent makes it once

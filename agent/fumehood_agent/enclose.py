@@ -10,9 +10,11 @@ import os
 import stat
 import struct
 
-from fumehood_agent.confine import checked, libc
+from fumehood_agent.confine import checked, libc, write_setting
+from fumehood_agent.syscalls import CLONE, COLUMN
 
 _NAMESPACES = 0x7E020000  # mounts, cgroup, UTS, IPC, user, PID and network
+_SIGCHLD = 17
 _READ_ONLY, _NO_SUID, _NO_DEV, _NO_EXEC, _REMOUNT, _BIND, _RECURSIVE = 1, 2, 4, 8, 32, 0x1000, 0x4000
 _PR_CAPBSET_DROP, _CAPABILITIES_V3 = 24, 0x20080522
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
@@ -20,12 +22,14 @@ _BASIC_NODES = ("null", "zero", "full", "random", "urandom", "tty")
 _LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
 
 
-def enter_namespaces() -> None:
-    """The next fork is PID 1."""
-    uid, gid = os.getuid(), os.getgid()
-    checked(libc.unshare(_NAMESPACES))
+def fork_into_namespaces() -> int:
+    """The child is PID 1. unshare would take a second fork. No fork handler runs, so have only one thread."""
+    return checked(libc.syscall(CLONE[COLUMN], *map(ctypes.c_ulong, (_NAMESPACES | _SIGCHLD, 0, 0, 0, 0))))
+
+
+def keep_ids(uid: int, gid: int) -> None:
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
-        _write(f"/proc/self/{name}", text)
+        write_setting(f"/proc/self/{name}", text)
 
 
 def furnish(workspace: str, room: int, kept: "list[str]", masks: "list[tuple[str, bool]]", own_dev: bool) -> None:
@@ -36,10 +40,10 @@ def furnish(workspace: str, room: int, kept: "list[str]", masks: "list[tuple[str
     frames = ["/eval", *["/dev"] * own_dev]
     for folder in frames:
         _tmpfs(folder, 4096)
+    for folder in (workspace.rpartition("/")[0], workspace, *("/dev/shm", "/dev/pts") * own_dev):
+        os.mkdir(folder)
     for folder in (workspace, "/tmp", "/dev/shm"):
-        os.makedirs(folder, exist_ok=True)
         _tmpfs(folder, room)
-    os.makedirs("/dev/pts", exist_ok=True)
     _mount("devpts", "/dev/pts", "devpts", _NO_SUID | _NO_EXEC, "newinstance,ptmxmode=0666,mode=620")
     for name, target in _LINKS.items() if own_dev else ():
         os.symlink(target, f"/dev/{name}")
@@ -64,18 +68,12 @@ def furnish(workspace: str, room: int, kept: "list[str]", masks: "list[tuple[str
 
 
 def drop_privilege() -> None:
-    _write("/proc/sys/user/max_user_namespaces", "0")  # in a new one it would have every capability again
+    write_setting("/proc/sys/user/max_user_namespaces", "0")  # in a new one it would have every capability again
     capability = 0
     while libc.prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(capability), 0, 0, 0) == 0:
         capability += 1
     checked(libc.capset(struct.pack("Ii", _CAPABILITIES_V3, 0), bytes(24)))
     os.setsid()
-
-
-def _write(path: str, text: str) -> None:
-    fd = os.open(path, os.O_WRONLY)
-    os.write(fd, text.encode())
-    os.close(fd)
 
 
 def _tmpfs(folder: str, size: int, flags: int = 0) -> None:

@@ -7,14 +7,13 @@ import os
 import sys
 import traceback
 
-# What such programs mostly import, for a warm parent to have ready.
-USUAL = ("collections", "copy", "hashlib", "heapq", "itertools", "math", "random", "re", "string", "typing")
+# What such programs mostly import, and what compile() needs, for a warm parent to have ready.
+USUAL = ("_ast", "collections", "copy", "hashlib", "heapq", "itertools", "math", "random", "re", "string", "typing")
 
 
 def main() -> None:
     write, leave = os.write, os._exit
-    with open("word", "rb") as secret, open("program.py", "rb") as program:
-        word, source = secret.read(), program.read()
+    word, source = _read("word"), _read("program.py")
     os.remove("word")
     try:
         exec(compile(source, "program.py", "exec"), {"__name__": "program"})
@@ -26,3 +25,11 @@ def main() -> None:
         leave(1)
     write(1, word)
     leave(0)
+
+
+def _read(name: str) -> bytes:
+    """open() would make two more calls that wait for the witness."""
+    fd = os.open(name, os.O_RDONLY)
+    data = os.pread(fd, os.lseek(fd, 0, os.SEEK_END), 0)
+    os.close(fd)
+    return data

@@ -118,6 +118,8 @@ SPECIAL = {
     "socket": (41, 198),
 }
 
+CLONE = (56, 220)
+
 # Later calls take paths too (setxattrat is next), and x32 calls are numbered from 2**30.
 LAST_KNOWN = 462
 

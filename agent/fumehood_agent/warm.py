@@ -21,35 +21,42 @@ def main(*modules: str) -> None:
         except Exception:  # a case that needs it meets the same error, and shows it
             continue
     gc.freeze()  # a collection would touch, and so copy, every page
+    if os.fork():  # which leaves the libraries' threads behind
+        os.wait()
+        os._exit(0)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     daemon = _socket.socket(fileno=0)
     daemon.send(b"warm")
+    ids = os.getuid(), os.getgid()
     while True:
         request, fds = receive_packet(daemon)
         if not request:
             os._exit(0)
-        if os.fork() == 0:
-            daemon.detach()
-            os.dup2(fds[0], 0)  # the new agent's channel replaces ours
-            os.dup2(fds[1], 2)
-            os.closerange(3, 1024)
-            _become_agent(*marshal.loads(request))
+        cores, *furniture = marshal.loads(request)
+        try:
+            os.sched_setaffinity(0, cores)
+            if enclose.fork_into_namespaces() == 0:
+                daemon.detach()
+                _become_agent(fds, ids, furniture)
+        except OSError as error:
+            os.write(fds[1], f"{error!r}".encode())
         for fd in fds:
             os.close(fd)
 
 
-def _become_agent(cores: "list[int]", *furniture: object) -> None:
+def _become_agent(fds: "list[int]", ids: "tuple[int, int]", furniture: "list[object]") -> None:
     try:
-        os.sched_setaffinity(0, cores)
-        enclose.enter_namespaces()
-        if os.fork() == 0:
-            channel = _socket.socket(fileno=0)
-            send_packet(channel, b"born", (own := os.pidfd_open(1),))
-            os.close(own)
-            channel.detach()
-            enclose.furnish(*furniture)  # type: ignore[arg-type]
-            enclose.drop_privilege()
-            serve()
+        os.dup2(fds[0], 0)  # the new agent's channel replaces ours
+        os.dup2(fds[1], 2)
+        os.closerange(3, 1024)
+        channel = _socket.socket(fileno=0)
+        send_packet(channel, b"born", (own := os.pidfd_open(1),))
+        os.close(own)
+        channel.detach()
+        enclose.keep_ids(*ids)
+        enclose.furnish(*furniture)  # type: ignore[arg-type]
+        enclose.drop_privilege()
+        serve()
     except BaseException as error:
         os.write(2, f"{error!r}".encode())
     finally:

@@ -32,6 +32,7 @@ _ONE_PATH = {
     if len(paths) == 1 and name not in ("bind", "connect", "openat2")
 }
 _USUAL_LENGTH = 512
+_Text, _Span = ctypes.c_char * _USUAL_LENGTH, ctypes.c_size_t * 2  # here, so that a warm parent makes the types
 
 
 class Witness:
@@ -44,8 +45,8 @@ class Witness:
         self._batch: list[tuple[bytes, float]] = []
         self._batch_bytes = 0
         self._evaded = False
-        self._text = ctypes.create_string_buffer(_USUAL_LENGTH)
-        self._here, self._there = ((ctypes.c_size_t * 2)(a, _USUAL_LENGTH) for a in (ctypes.addressof(self._text), 0))
+        self._text = _Text()
+        self._here, self._there = _Span(ctypes.addressof(self._text), _USUAL_LENGTH), _Span(0, _USUAL_LENGTH)
         try:
             os.close(os.open(b"/proc/%d/mem" % first_pid, os.O_RDONLY))
             self.sighted = True

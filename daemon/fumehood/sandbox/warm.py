@@ -27,10 +27,9 @@ class Parents:
 
     def fork(self, spec: Spec, room: int) -> "Child":
         key = _view_of(spec)
-        parent = self._parents.pop(key, None)
-        if parent and select.select([parent.channel], [], [], 0)[0]:  # it has died
-            parent = parent.stop()  # type: ignore[func-returns-value]
-        self._parents[key] = parent = parent or self._new_parent(spec)
+        if key in self._parents and _has_died(self._parents[key]):
+            self._parents.pop(key).stop()
+        self._parents[key] = parent = self._parents.pop(key, None) or self._new_parent(spec)
         while len(self._parents) > _MOST_PARENTS:
             self._parents.pop(next(iter(self._parents))).stop()
         return Child(parent, spec, room)
@@ -41,6 +40,10 @@ class Parents:
             if select.select([parent.channel], [], [], _PATIENCE)[0] and parent.channel.recv(16):
                 return parent
         raise HarnessError(*parent.explain_failure())
+
+
+def _has_died(parent: Process) -> bool:
+    return bool(select.select([parent.channel], [], [], 0)[0])  # a living one says nothing more
 
 
 def _view_of(spec: Spec) -> object:
