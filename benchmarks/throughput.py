@@ -71,7 +71,8 @@ def bare_docker(count: int, image: str) -> float:
 
 def inspect_ai(count: int, image: str, python: str) -> float | None:
     service = {"image": image, "x-local": True, "command": "tail -f /dev/null", "network_mode": "none"}
-    service |= {"init": True, "stop_grace_period": "1s", "volumes": [f"{path}:{path}:ro" for path in FOLDERS]}
+    # The host's /usr would hide Docker's own init, and without one only SIGKILL stops it at once.
+    service |= {"stop_signal": "SIGKILL", "volumes": [f"{path}:{path}:ro" for path in FOLDERS]}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "compose.yaml").write_text(json.dumps({"services": {"default": service}}))
         began = time.perf_counter()
