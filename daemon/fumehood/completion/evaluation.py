@@ -7,7 +7,7 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 from fumehood.completion import steps
@@ -27,7 +27,7 @@ from fumehood.results.completion import CompletionRecord, Round
 from fumehood.sandbox.probe import raise_if_failed
 from fumehood.workers import Task
 
-_READ, _JUDGED, _TESTED = 128, 64, 4  # rounds in one task
+_READ, _JUDGED = 256, 64  # the most rounds in one task
 _AHEAD = 1024  # how far asking may run ahead of the oldest round that is not stored
 _MOST_ERRORS_IN_A_ROW = 25
 _FROM_ASKING = {
@@ -51,7 +51,7 @@ class Completion:
         self.ledger = Ledger(root, record)
         self.total = record.total
         self._steps: deque[Step] = deque()
-        self._answers: asyncio.Queue[Answer] = asyncio.Queue()
+        self._answers: asyncio.PriorityQueue[Answer] = asyncio.PriorityQueue()
         self._judged: dict[int, Round] = {}
         self._room = asyncio.Semaphore(_AHEAD)
         self._errors_in_a_row = 0
@@ -147,7 +147,7 @@ class Completion:
         texts: list[str] = []
         replies, windowed = [], False
         try:
-            for gap in question.exercise.gaps:
+            for gap in question.gaps:
                 hole = _hole(question, texts, completer)
                 readings, reply = await complete(completer, hole)
                 if len(readings) > 1:
@@ -179,11 +179,14 @@ class Completion:
         """It takes whatever has gathered, so a slow model's replies are stored at once, and a fast one's in batches."""
         while True:
             answers = [await self._answers.get()]
-            with suppress(asyncio.QueueEmpty):
-                while len(answers) < (_TESTED if self._plan.template else _JUDGED):
-                    answers.append(self._answers.get_nowait())
-            rounds = await self._perform(steps.judge_answers, answers)
-            self._judged.update(zip((answer.position for answer in answers), rounds, strict=True))
+            share = self._answers.qsize() // (self._surroundings.jobs if self._plan.template else 1)
+            answers += (self._answers.get_nowait() for _ in range(min(share, _JUDGED - 1)))
+            lines = await self._perform(steps.judge_answers, answers)
+            for answer, line in itertools.zip_longest(answers, lines):
+                if line is None:
+                    self._answers.put_nowait(answer)
+                else:
+                    self._judged[answer.position] = Round.model_validate_json(line)
             positions = list(itertools.takewhile(self._judged.__contains__, itertools.count(self.ledger.tally.count)))
             self.ledger.append(*map(self._judged.pop, positions))
             for _ in positions:
@@ -192,11 +195,11 @@ class Completion:
 
 
 def _hole(question: Question, earlier: list[str], completer: Completer) -> Hole:
-    gaps, data = question.exercise.gaps, question.data
+    gaps, data = question.gaps, question.data
     (start, end), later = gaps[len(earlier)], gaps[len(earlier) + 1 :]
     before = splice(data[:start], gaps[: len(earlier)], earlier)
     after = splice(data[end:], [(first - end, last - end) for first, last in later], [""] * len(later))
-    hole = hole_between(before, after, question.exercise.file, question.language, completer.model)
+    hole = hole_between(before, after, question.file, question.language, completer.model)
     return hole._replace(context=question.context)
 
 

@@ -4,12 +4,14 @@ Parsing happens here and not in the engine, where it would delay the clock of a 
 """
 
 import itertools
+import time
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fumehood import cancellation
+from fumehood.completion.cuts import Range
 from fumehood.completion.execution import Outcome, Runner
 from fumehood.completion.exercise import Exercise, Test
 from fumehood.completion.judge import constant_reply, judge, splice
@@ -21,16 +23,19 @@ from fumehood.completion.trim import trim
 from fumehood.devices.cores import lease
 from fumehood.engine.root import Root, State
 from fumehood.results.common import CheckResult
-from fumehood.results.completion import Gap, Judgement, Round, Trimmed
+from fumehood.results.completion import Judgement, Round, Trimmed
 from fumehood.sandbox.backends import backend
 from fumehood.sandbox.contract import SandboxKind, Toolchain
 from fumehood.sandbox.probe import Prober
 
+_TURN = 1.0  # seconds
 _CONSTANT_SAMPLE = 2000  # cuts, which come in random order of their files
 
 
 class Question(NamedTuple):
-    exercise: Exercise
+    exercise: bytes  # as JSON, which the engine only hands back: a model is slow to pickle
+    file: str
+    gaps: list[Range]
     language: str
     data: bytes
     context: str
@@ -38,7 +43,7 @@ class Question(NamedTuple):
 
 class Answer(NamedTuple):
     position: int  # among all rounds, samples counted
-    exercise: Exercise
+    exercise: bytes
     replies: list[str]
     measured: dict[str, Any]  # the fields of a Round that come from asking
 
@@ -100,27 +105,34 @@ def read_questions(root: Path, offset: int, skip: int, count: int) -> tuple[list
                 if budget
                 else ""
             )
-            questions.append(Question(exercise, language, data, extra))
+            questions.append(Question(line, exercise.file, exercise.gaps, language, data, extra))
         return questions, file.tell()
 
 
-def first_valid(root: Path, exercise: Exercise, gap: tuple[int, int], readings: list[str]) -> str:
+def first_valid(root: Path, line: bytes, gap: Range, readings: list[str]) -> str:
+    exercise = Exercise.model_validate_json(line)
     source = _context(root).source(exercise.digest, exercise.grammar)
     return next((one for one in readings if judge(source, exercise.compiles, [gap], [one]).syntax_ok), readings[0])
 
 
-def judge_answers(root: Path, answers: list[Answer]) -> list[Round]:
-    context = _context(root)
+def judge_answers(root: Path, answers: list[Answer]) -> list[str]:
+    """Their rounds as JSON: of as many of the first as fit a turn, so that slow tests are shared out and stored."""
+    context, lines = _context(root), []
     with lease(1, 1, shared=False) if context.plan.template else nullcontext():
-        return [_judge_answer(context, answer) for answer in answers]
+        end = time.monotonic() + _TURN
+        for answer in answers:
+            lines.append(_judge_answer(context, answer).model_dump_json())
+            if time.monotonic() > end:
+                break
+    return lines
 
 
 def _judge_answer(context: _Context, answer: Answer) -> Round:
     cancellation.check()
-    exercise, samples = answer.exercise, context.plan.judging.samples
+    exercise, samples = Exercise.model_validate_json(answer.exercise), context.plan.judging.samples
     source = context.source(exercise.digest, exercise.grammar)
     gaps = [
-        Gap(start=start, end=end, removed=source.data[start:end].decode(), reply=reply)
+        {"start": start, "end": end, "removed": source.data[start:end].decode(), "reply": reply}
         for (start, end), reply in zip(exercise.gaps, answer.replies + [""] * len(exercise.gaps), strict=False)
     ]
     fields: dict[str, Any] = {
@@ -128,7 +140,7 @@ def _judge_answer(context: _Context, answer: Answer) -> Round:
         "language": GRAMMARS[exercise.grammar].language,
         "strategy": exercise.strategy,
     }
-    fields |= {"task_id": exercise.task_id, "sample": answer.position % samples, "more": gaps[1:], **dict(gaps[0])}
+    fields |= {"task_id": exercise.task_id, "sample": answer.position % samples, "more": gaps[1:], **gaps[0]}
     if answer.measured.get("error") is not None:
         return Round.model_validate(fields | answer.measured)
     judgement = _judged(context, exercise, source, answer.replies)
@@ -136,10 +148,13 @@ def _judge_answer(context: _Context, answer: Answer) -> Round:
         constants = [constant_reply(source, exercise.strategy, start) for start, _ in exercise.gaps]
         fields["constant_correct"] = judge(source, exercise.compiles, exercise.gaps, constants).correct
     if context.plan.judging.trim:
-        shorter = [trim(gap.reply, source, exercise.strategy, gap.start, gap.end) for gap in gaps]
+        shorter = [
+            trim(reply, source, exercise.strategy, *gap)
+            for gap, reply in zip(exercise.gaps, answer.replies, strict=True)
+        ]
         again = judgement if shorter == answer.replies else _judged(context, exercise, source, shorter)
         fields["trimmed"] = Trimmed(**dict(again), replies=shorter)
-    return Round.model_validate(fields | dict(judgement) | answer.measured)
+    return Round.model_validate(fields | vars(judgement) | answer.measured)
 
 
 def _judged(context: _Context, exercise: Exercise, source: Source, replies: list[str]) -> Judgement:

@@ -155,7 +155,7 @@ class CompletionRecord(BaseRecord):
     model: ModelInfo
     samples: int = 1
     judged_from: str = ""  # the evaluation whose stored replies these are
-    summary: CompletionSummary = CompletionSummary()
+    summary: CompletionSummary = Field(default_factory=CompletionSummary)
 
     @property
     def total(self) -> int:
