@@ -26,23 +26,24 @@ class Doors:
     def __init__(self, top: Path, client: Client, address: str, url: str) -> None:
         self.top, self.client, self.address, self.url, self.state = top, client, address, url, top / "state"
 
-    def command(self, *words: object, remote: bool = False) -> None:
+    def command(self, *words: object, remote: bool = False, status: int = 0) -> None:
         where = ["--server", self.address] if remote else ["--state", self.state]
         done = subprocess.run([*FUMEHOOD, *map(str, words), *where], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        assert not done.returncode, done.stderr[-2000:]
+        assert done.returncode == status, done.stderr[-2000:]
 
-    def evaluate(self, door: str, snapshot: Path, cases: Path) -> float:
+    def evaluate(self, door: str, snapshot: Path, cases: Path, rate: int = 1) -> float:
+        """`rate` is the share of its cases that must be correct: all or none."""
         began = time.perf_counter()
         if door == "command line":
-            self.command("run", snapshot, cases, "--json")
+            self.command("run", snapshot, cases, "--json", status=1 - rate)
         elif door == "gRPC":
-            assert self.client.score([snapshot], cases)[0].summary.correct_rate == 1
+            assert self.client.score([snapshot], cases)[0].summary.correct_rate == rate
         else:
             name = f"{time.time_ns()}.json"
             (self.state / "inbox" / name).write_text(json.dumps({"snapshot": str(snapshot), "cases": str(cases)}))
             while not (self.state / "outbox" / name).exists():
                 time.sleep(0.02)
-            assert json.loads((self.state / "outbox" / name).read_bytes())["summary"]["correct_rate"] == 1
+            assert json.loads((self.state / "outbox" / name).read_bytes())["summary"]["correct_rate"] == rate
         return time.perf_counter() - began
 
     def reading(self) -> dict[str, float]:
@@ -53,9 +54,16 @@ class Doors:
 
 
 def cases(doors: Doors, size: int, every_door: bool) -> dict[str, float]:
-    inputs = write(doors.top / "snapshot", TRIVIAL), write(doors.top / "cases", many(size))
-    names = ("command line", "gRPC", "inbox") if every_door else ("inbox",)
-    return {f"run by {door}": doors.evaluate(door, *inputs) for door in names} | doors.reading()
+    """Their kernel is missing, so no sandbox starts: what is left is the cost that could grow with their number."""
+    inputs = write(doors.top / "snapshot", {"snapshot.toml": 'template = "c"'}), write(doors.top / "cases", many(size))
+    names = ("command line", "gRPC", "inbox") if every_door else ("inbox", "inbox")
+    times = {f"run by {door}": doors.evaluate(door, *inputs, rate=0) for door in names} | doors.reading()
+    commands = {
+        "compare": ("compare", *sorted(os.listdir(doors.state / "evals"))[-2:]),
+        "list": ("list",),
+        "delete": ("delete", "last"),
+    }
+    return times | {name: timed(lambda words=words: doors.command(*words)) for name, words in commands.items()}
 
 
 def snapshot_megabytes(doors: Doors, size: int, every_door: bool) -> dict[str, float]:
