@@ -192,7 +192,7 @@ def tar(path, *members):
     [
         ([{"name": "../escaped"}], "leads out of the archive"),
         ([{"name": "/tmp/escaped"}], "leads out of the archive"),
-        ([{"name": "l", "type": tarfile.SYMTYPE, "linkname": ".."}, {"name": "l/escaped"}], "the link 'l'"),
+        ([{"name": "l", "type": tarfile.SYMTYPE, "linkname": ".."}, {"name": "l/escaped"}], "'l' is both"),
         ([{"name": "l", "type": tarfile.LNKTYPE, "linkname": "/etc/passwd"}], "the link 'l'"),
         ([{"name": "null", "type": tarfile.CHRTYPE}], "a device"),
         ([{"name": "a"}, {"name": "a/b"}], "both a file and a folder"),

@@ -2,12 +2,14 @@
 
 import errno
 import io
-import lzma
 import os
 import posixpath
+import re
+import struct
 import tarfile
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,10 +17,11 @@ from pathlib import Path
 
 from fumehood import text
 from fumehood.errors import InputError
-from fumehood.files.members import Member, members
+from fumehood.files.members import Member, members, most_unpacked
 from fumehood.files.permit import Permit
 from fumehood.files.tree import (
     FOLDER,
+    MAX_BYTES,
     MAX_DEPTH,
     MAX_FILES,
     MAX_PATH,
@@ -30,14 +33,16 @@ from fumehood.files.tree import (
     subtree,
 )
 
-MAX_BYTES = 8 << 30
-_MAX_EXPANSION, _FREE_EXPANSION = 200, 256 << 20
+_MAX_LINKS = 40
+_NOT_UTF8 = re.compile("[\0\ud800-\udfff]")
 _LITTER = frozenset({".git", ".hg", ".svn", "__pycache__", "__MACOSX", ".DS_Store"})
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
     zlib.error,
-    lzma.LZMAError,
+    struct.error,
+    LookupError,
+    OverflowError,
     EOFError,
     RuntimeError,
     ValueError,
@@ -47,8 +52,8 @@ _DAMAGE = (
 def take(path: Path, blobs: Blobs, skip: Callable[[Path], bool], permit: Permit) -> Tree:
     """`skip` leaves a path inside the folder out."""
     with reading(path):
-        expanded = _FREE_EXPANSION + _MAX_EXPANSION * path.stat().st_size
-        intake = _Intake(path, blobs, MAX_BYTES if path.is_dir() else min(MAX_BYTES, expanded))
+        most = MAX_BYTES if path.is_dir() else min(MAX_BYTES, most_unpacked(path.stat().st_size))
+        intake = _Intake(path, blobs, most)
         for member in members(path, skip, permit):
             intake.add(member)
         return intake.finish()
@@ -103,7 +108,8 @@ class _Intake:
         self._path = path
         self._blobs = blobs
         self._tree: Tree = {}
-        self._links: dict[str, str] = {}
+        self._given: Tree = {}  # with its links
+        self._targets: dict[str, str] = {}
         self._count = self._bytes = 0
         self._max_bytes = max_bytes
 
@@ -115,7 +121,7 @@ class _Intake:
         if member.kind == "special":
             raise self._error(f"{name!r} is a device, a socket or a FIFO", "Remove it.")
         if member.kind == "link":
-            self._links[name] = posixpath.normpath(posixpath.join(posixpath.dirname(name), member.target))
+            self._place(name, Entry("link", member.target))
         elif member.kind == "folder":
             self._place(name, FOLDER)
         else:
@@ -124,25 +130,45 @@ class _Intake:
 
     def finish(self) -> Tree:
         """Links become copies of what they point at, which must be inside."""
-        for name in self._links:
-            target = self._links[name]
-            for _ in range(40):
-                target = self._links.get(target, target)
-            if target not in self._tree or is_within(name, target):
-                cause = f"the link {name!r} leads to no file or folder inside, or to one above itself"
-                raise self._error(cause, "Replace the link with a copy of its target.")
-            entry = self._tree[target]
-            inside = subtree(self._tree, target) if entry == FOLDER else {}
-            for path, copy in {name: entry, **{f"{name}/{path}": e for path, e in inside.items()}}.items():
-                self._charge(copy.size)
-                self._place(self._checked_name(path), copy)
+        self._given, inside = dict(self._tree), defaultdict(list)
+        for path in self._given:
+            inside[posixpath.dirname(path)].append(path)
+        pending = [(name, name) for name, entry in self._given.items() if entry.kind == "link"]
+        for name, _ in pending:
+            del self._tree[name]
+        while pending:
+            name, source = pending.pop()
+            source = self._target(source) if self._given[source].kind == "link" else source
+            self._charge(self._given[source].size)
+            self._place(self._checked_name(name), self._given[source])
+            pending += ((f"{name}/{posixpath.basename(path)}", path) for path in inside[source])
         return dict(sorted(self._tree.items()))
+
+    def _target(self, link: str, depth: int = 0) -> str:
+        """As the system would follow it: `..` leaves the folder that a link led to."""
+        if link not in self._targets:
+            here, target = posixpath.dirname(link), self._given[link].content
+            is_lost = depth == _MAX_LINKS or target.startswith("/") or len(target) > MAX_PATH
+            for part in () if is_lost else target.split("/"):
+                if is_lost := self._given.get(here, FOLDER) != FOLDER or (part == ".." and not here):
+                    break
+                if part not in ("", "."):
+                    here = posixpath.dirname(here) if part == ".." else posixpath.join(here, part)
+                if is_lost := bool(here) and here not in self._given:
+                    break
+                if self._given.get(here, FOLDER).kind == "link":
+                    here = self._target(here, depth + 1)
+            if is_lost or not here or is_within(link, here):
+                cause = f"the link {link!r} leads to no file or folder inside, or to one above itself"
+                raise self._error(cause, "Replace the link with a copy of its target.")
+            self._targets[link] = here
+        return self._targets[link]
 
     def _checked_name(self, name: str) -> str:
         shown = repr(name[:200])
         if name.startswith("/") or ".." in name.split("/"):
             raise self._error(f"the name {shown} leads out of the archive", "Pack it again with relative names.")
-        if any("\ud800" <= char <= "\udfff" or char == "\0" for char in name):
+        if _NOT_UTF8.search(name):
             raise self._error(f"the name {shown} is not UTF-8", "Rename it.")
         parts = name.encode().split(b"/")
         if len(parts) > MAX_DEPTH or len(name.encode()) > MAX_PATH or max(map(len, parts)) > 255:
@@ -152,7 +178,8 @@ class _Intake:
     def _place(self, name: str, entry: Entry) -> None:
         for path, wanted in ((name, entry), *((parent, FOLDER) for parent in parents(name))):
             if self._tree.get(path, wanted).kind != wanted.kind:
-                raise self._error(f"{path!r} is both a file and a folder", "Pack it again.")
+                kinds = sorted((self._tree[path].kind, wanted.kind))
+                raise self._error(f"{path!r} is both a {kinds[0]} and a {kinds[1]}", "Pack it again.")
             self._tree[path] = wanted
         self._charge(0, 0)
 
@@ -161,12 +188,9 @@ class _Intake:
         self._bytes += size
         if max(self._count, len(self._tree)) > MAX_FILES:
             raise self._error(f"it holds more than {MAX_FILES:,} files", "Leave out what the kernels don't need.")
-        if self._bytes > self._max_bytes or size < 0:
-            remedy = f"Leave out what the kernels don't need. An archive may expand {_MAX_EXPANSION} times; a folder"
-            raise self._error(
-                f"it holds more than {text.size(self._max_bytes)}",
-                f"{remedy} may hold {text.size(MAX_BYTES)}.",
-            )
+        if self._bytes > self._max_bytes:
+            remedy = f"Leave out what the kernels don't need. A folder may hold {text.size(MAX_BYTES)}."
+            raise self._error(f"it holds more than {text.size(self._max_bytes)}", remedy)
 
     def _error(self, cause: str, remedy: str) -> InputError:
         return InputError(self._path, cause, remedy)

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import io
+import math
 import os
 import stat
 import tarfile
@@ -10,13 +11,17 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, cast
 
+from fumehood import text
 from fumehood.errors import InputError
 from fumehood.files.atomic import opened
 from fumehood.files.tree import MAX_PATH
 
-_MAX_TAR_HEADER = 1 << 16
+MAX_MEMBERS = 1_000_000
+_MAX_EXPANSION, _FREE_EXPANSION = 200, 256 << 20
+_MAX_TAR_HEADER, _USUAL_TAR_HEADER, _SPARE_TAR_HEADERS = 1 << 16, 2048, 4 << 20
+_MAX_ZIP_INDEX = 32 << 20
 
 
 class Member(NamedTuple):
@@ -26,6 +31,16 @@ class Member(NamedTuple):
     executable: bool = False
     target: str = ""
     open: Callable[[], Any] = io.BytesIO
+
+
+def most_unpacked(packed: int) -> int:
+    return _FREE_EXPANSION + _MAX_EXPANSION * packed
+
+
+def expands_too_far(where: object, packed: int) -> InputError:
+    remedy = f"Give it unpacked: a packed file may expand to {text.size(_FREE_EXPANSION)}"
+    cause = f"it holds more than {text.size(most_unpacked(packed))}"
+    return InputError(where, cause, f"{remedy} plus {_MAX_EXPANSION} times its size.")
 
 
 def members(path: Path, skip: Callable[[Path], bool], permit: Callable[[Path], None]) -> Iterator[Member]:
@@ -44,11 +59,24 @@ def members(path: Path, skip: Callable[[Path], bool], permit: Callable[[Path], N
         if stat.S_ISDIR(status.st_mode):
             yield from _folder_members(handle, real, skip)
         elif name.endswith(".zip"):
-            yield from _zip_members(proxy)
+            yield from _bounded(_zip_members(proxy, status.st_size), path, status.st_size)
         elif name.endswith((".tar.gz", ".tgz", ".tar")):
-            yield from _tar_members(proxy, open if name.endswith(".tar") else gzip.open)
+            found = _tar_members(proxy, open if name.endswith(".tar") else gzip.open)
+            yield from _bounded(found, path, status.st_size)
         else:
             yield _host_file(path.name, status, partial(open, proxy, "rb"))
+
+
+def _bounded(found: Iterator[Member], path: Path, packed: int) -> Iterator[Member]:
+    """What a reader skips counts too, since it must be unpacked to be passed."""
+    room = most_unpacked(packed)
+    for count, member in enumerate(found, 1):
+        room -= member.size + _USUAL_TAR_HEADER
+        if room < 0 or member.size < 0:
+            raise expands_too_far(path, packed)
+        if count > MAX_MEMBERS:
+            raise InputError(path, f"it holds more than {MAX_MEMBERS:,} files", "Leave out what is not needed.")
+        yield member
 
 
 def _host_file(name: str, status: os.stat_result, opener: Callable[[], Any]) -> Member:
@@ -66,7 +94,8 @@ def _folder_members(handle: int, top: Path, skip: Callable[[Path], bool]) -> Ite
         for name in folders + [name for name in files if not skip(folder / name)]:
             status, path = os.lstat(name, dir_fd=fd), f"{inner}/{name}"[2:]
             if stat.S_ISLNK(status.st_mode):
-                yield Member(path, "link", target=os.path.relpath(os.path.realpath(folder / name), folder))
+                target = os.path.relpath(os.path.realpath(folder / name), folder)
+                yield Member(path, "link", target=target if os.path.exists(folder / name) else "/")
             elif stat.S_ISREG(status.st_mode):
                 yield _host_file(path, status, partial(_open_in, fd, name))
             else:
@@ -77,9 +106,20 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _zip_members(path: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(path) as archive:
+def _zip_members(path: Path, size: int) -> Iterator[Member]:
+    with (
+        open(path, "rb") as file,
+        zipfile.ZipFile(cast(Any, rationed := _Rationed(file, _MAX_ZIP_INDEX, size))) as archive,
+    ):
+        rationed.allowance = math.inf
+        room = size
         for info in archive.infolist():
+            room -= info.compress_size
+            if room < 0 or not 0 <= info.header_offset < size:
+                raise zipfile.BadZipFile("its members overlap, or lie outside it")
+            # zipfile inflates the other methods in memory, whatever size a member claims.
+            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise zipfile.BadZipFile(f"{info.filename[:200]!r} is compressed by another method than deflate")
             name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
             if name.endswith("/"):
                 yield Member(name, "folder")
@@ -90,29 +130,40 @@ def _zip_members(path: Path) -> Iterator[Member]:
 
 
 class _Rationed:
-    """tarfile reads an extended header into memory whole, however long it says it is."""
+    """tarfile and zipfile read a header or an index into memory whole, however long it says it is."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._read, self.seek, self.tell, self.seekable = (
-            stream.read,
-            stream.seek,
-            stream.tell,
-            stream.seekable,
-        )
-        self.allowance = _MAX_TAR_HEADER
+    def __init__(self, stream: IO[bytes], allowance: float, size: float = math.inf) -> None:
+        self._stream, self._size = stream, size
+        self.tell, self.seekable = stream.tell, stream.seekable
+        self.allowance = allowance
+        self.last = b""
 
-    def read(self, size: int) -> bytes:
-        self.allowance -= size
-        if self.allowance < 0 or size < 0:
-            raise tarfile.TarError("a header is too long")
-        return self._read(size)
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_SET and not 0 <= offset <= min(self._size, 1 << 40):
+            raise ValueError("a header points outside it")
+        return self._stream.seek(offset, whence)
+
+    def read(self, size: int | None = None) -> bytes:
+        wanted = self._size - self.tell() if size is None else size
+        self.allowance -= wanted
+        if self.allowance < 0 or wanted < 0:
+            raise ValueError("its headers are too long")
+        self.last = self._stream.read(int(wanted))
+        return self.last
 
 
 def _tar_members(path: Path, opener: Callable[..., Any]) -> Iterator[Member]:
     with opener(path, "rb") as stream:
-        rationed: Any = _Rationed(stream)
+        rationed: Any = _Rationed(stream, _MAX_TAR_HEADER)
+        spare = _SPARE_TAR_HEADERS
         with tarfile.open(fileobj=rationed, mode="r:") as archive:
             while info := archive.next():
+                cast(Any, archive).members.clear()  # it would keep every header
+                # A long header is slow to parse and packs into nothing, and a global one is applied to every member.
+                spare -= _MAX_TAR_HEADER - rationed.allowance + 64 * len(archive.pax_headers) - _USUAL_TAR_HEADER
+                spare += 2 * min(len(info.name) + len(info.linkname), MAX_PATH)
+                if spare < 0:
+                    raise ValueError("its headers are too long")
                 rationed.allowance = info.size + _MAX_TAR_HEADER
                 if info.isreg():
                     executable = bool(info.mode & stat.S_IXUSR)
@@ -123,7 +174,9 @@ def _tar_members(path: Path, opener: Callable[..., Any]) -> Iterator[Member]:
                     up = "../" * os.path.normpath(info.name).count("/")
                     yield Member(info.name, "link", target=os.path.join(up, info.linkname))
                 else:
-                    yield Member(info.name, "folder" if info.isdir() else "special")
+                    yield Member(info.name, "folder") if info.isdir() else Member(info.name, "special", info.size)
                 rationed.allowance = _MAX_TAR_HEADER
+        if rationed.last != bytes(tarfile.BLOCKSIZE):  # tarfile takes a damaged header for the end
+            raise ValueError("it is damaged or cut short")
         while stream.read(_MAX_TAR_HEADER) and stream.tell() < archive.offset + (1 << 24):
             pass  # gzip verifies its checksum only at the end

@@ -13,9 +13,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from fumehood.errors import InputError, suggestion
+from fumehood.files.shape import check_shape
 
 MAX_DECLARATION = 32 << 20
 MAX_COMMAND = 32_000
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_MAX_MISTAKES = 100_000  # listing them takes a kilobyte each
 
 
 class Declaration(BaseModel):
@@ -57,17 +60,22 @@ def parse(data: bytes, where: object, loads: Callable[[str], Any] = tomllib.load
     if len(data) > MAX_DECLARATION:
         raise InputError(where, f"it is larger than {MAX_DECLARATION >> 20} MiB", "Use `matrix`, or split it.")
     try:
-        table = loads(data.decode("utf-8-sig"))
+        check_shape(text := data.decode("utf-8-sig"), where)
+        table = loads(text)
+        if loads is json.loads and _SURROGATE.search(text):
+            json.dumps(table, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InputError(where, "an escape in it is half a character", "Mend the \\ud800 to \\udfff escape.") from None
     except UnicodeDecodeError as error:
         raise InputError(where, f"it is not UTF-8 (byte {error.start})", "Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(where, "it is nested too deeply", "Flatten it.") from None
     except ValueError as error:
         # Shown by repr, which reveals a no-break space or a stray CR.
-        number = re.search(r"line (\d+)", str(error))
-        lines = data.decode("utf-8-sig").split("\n")[int(number[1]) - 1 :] if number else []
+        number = re.search(r"line (\d+),? column \d+( \(char \d+)?\)$", str(error))
+        lines = text.split("\n", int(number[1]))[int(number[1]) - 1 :] if number else []
         remedy = f"Mend this line: {lines[0][:100]!r}" if lines else "Mend the syntax at that place."
-        raise InputError(where, f"it cannot be parsed: {error}", remedy) from None
+        raise InputError(where, f"it cannot be parsed: {str(error)[-300:]}", remedy) from None
     if not isinstance(table, dict):
         raise InputError(where, "it is not a table of keys and values", "Write one.")
     return table
@@ -89,6 +97,8 @@ def validate(model: type[Model], table: object, where: object, key: str = "") ->
     try:
         return model.model_validate(table)
     except ValidationError as error:
+        if (count := error.error_count()) > _MAX_MISTAKES:
+            raise InputError(where, f"it has {count:,} mistakes", "Check that this is the right file.") from None
         # A misspelt key is also a missing one, and the misspelling is the better clue.
         first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
         steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][:8])

@@ -13,6 +13,7 @@ from typing import IO, Literal, NamedTuple
 from fumehood.errors import InputError
 from fumehood.files.atomic import draft_of
 
+MAX_BYTES = 8 << 30
 MAX_FILES = 100_000
 MAX_DEPTH = 64
 MAX_PATH = 1024

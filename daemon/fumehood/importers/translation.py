@@ -12,9 +12,8 @@ import tomli_w
 
 from fumehood import text
 from fumehood.errors import InputError
-from fumehood.files.intake import MAX_BYTES
 from fumehood.files.schema import parse, validate
-from fumehood.files.tree import real_path
+from fumehood.files.tree import MAX_BYTES, real_path
 from fumehood.importers.choices import Choices, shortlist
 from fumehood.importers.reading import read
 from fumehood.kernels.cases import MAX_CASES, CaseEntry, CasesDeclaration

@@ -9,6 +9,7 @@ import posixpath
 import re
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -97,7 +98,7 @@ class Case(LimitChoices):
             raise ValueError(f"a tolerance or `dtype` has no effect on {self.compare}", 'Set compare = "numbers".')
         names = [PUBLIC_FILE, *map(posixpath.basename, self.inputs)]
         if len(set(names)) < len(names):
-            clash = next(name for name in names if names.count(name) > 1)
+            clash = Counter(names).most_common(1)[0][0]
             raise ValueError(f"two files of the workspace would be named {clash!r}", "Rename one of the `inputs`.")
         return self
 
