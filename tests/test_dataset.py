@@ -155,7 +155,7 @@ def test_frozen_rounds_outlive_the_repository_and_notice_damage(harness):
     ("name", "content", "options", "words"),
     [
         ("a.jsonl", '{"path": "a.py", "content": ""}\n{oops', {}, "a.jsonl: line 2: it is not JSON"),
-        ("a.jsonl", "{}", {"include": ["[z-a]"]}, "pattern: bad character range"),
+        ("a.jsonl", "{}", {"include": ["[z-a]"]}, "pattern: '[z-a]' makes no sense"),
         ("a.jsonl", "[1]", {}, "not a JSON object"),
         ("a.jsonl", "[" * 100_000, {}, "not JSON"),
         ("a.jsonl", '{"question": 1}', {}, "the keys question is of no known kind"),

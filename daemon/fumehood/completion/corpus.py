@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,26 +9,24 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 from fumehood import cancellation
 from fumehood.completion import frozen, rows
 from fumehood.completion.exercise import Exercise
 from fumehood.completion.ignored import Ignored, changed_since
 from fumehood.completion.languages import GRAMMARS, LANGUAGES, grammar_of, language_named
+from fumehood.completion.patterns import Patterns
 from fumehood.completion.settings import MAX_ROUNDS, Cutting
-from fumehood.completion.tree import parse, python_error
+from fumehood.completion.tree import MAX_SOURCE, Tangled, parse, python_error
 from fumehood.errors import InputError, suggestion
 from fumehood.files import intake
-from fumehood.files.members import Member, members
+from fumehood.files.members import MAX_MEMBERS, Member, members
 from fumehood.files.package import Package
 from fumehood.files.permit import Permit
-from fumehood.files.tree import Blobs, Tree, real_path
+from fumehood.files.tree import MAX_BYTES, Blobs, Tree, real_path
 from fumehood.results.completion import DatasetInfo
 
 CorpusInput = Path | Package | dict[str, bytes]
 
-_MAX_FILE, _MAX_MEMBERS = 1 << 20, 1_000_000
 _MINIFIED = 300  # bytes in an average line
 
 
@@ -48,11 +45,11 @@ class Corpus:
     frozen_as: DatasetInfo | None = None
 
 
-def patterns(lines: Sequence[str]) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines(lines)
-    except (ValueError, re.error) as error:
-        raise InputError("pattern", str(error), "Write it as in .gitignore, like 'src/**/*.py'.") from None
+def patterns(lines: Sequence[str]) -> Patterns:
+    def refuse(line: str) -> None:
+        raise InputError("pattern", f"{line!r} makes no sense", "Write it as in .gitignore, like 'src/**/*.py'.")
+
+    return Patterns(lines, refuse)
 
 
 def gather(inputs: Sequence[CorpusInput], cutting: Cutting, blobs: Blobs, permit: Permit) -> Corpus:
@@ -135,7 +132,7 @@ class _Gatherer:
         size = 0
         for member in found:
             size += member.size
-            if size > intake.MAX_BYTES * 4:
+            if size > MAX_BYTES * 4:
                 raise InputError(member.name, "the files are too large together", "Leave out what is no source code.")
             if is_one_file and rows.is_jsonl(member.name):
                 with member.open() as file:
@@ -176,8 +173,8 @@ class _Gatherer:
     def _add_file(self, name: str, member: Member, is_changed: Callable[[], bool]) -> None:
         cancellation.check()
         self._members += 1
-        if self._members > _MAX_MEMBERS:
-            raise InputError(name, f"there are more than {_MAX_MEMBERS:,} files", "Give fewer folders.")
+        if self._members > MAX_MEMBERS:
+            raise InputError(name, f"there are more than {MAX_MEMBERS:,} files", "Give fewer folders.")
         if reason := self._try_file(name, member, is_changed):
             self.corpus.skipped[reason] += 1
 
@@ -190,11 +187,11 @@ class _Gatherer:
             return "a link, a special file or an unprintable name"
         if not is_changed():
             return "not changed since the date"
-        if member.size > _MAX_FILE:
-            return f"larger than {_MAX_FILE >> 20} MiB"
+        if member.size > MAX_SOURCE:
+            return f"larger than {MAX_SOURCE >> 20} MiB"
         try:
             with member.open() as file:
-                data = file.read(_MAX_FILE)
+                data = file.read(MAX_SOURCE)
             data.decode()
         except PermissionError:
             return "not readable"
@@ -204,7 +201,10 @@ class _Gatherer:
             return "binary or minified"
         if grammar == "python" and python_error(data):
             return "Python that does not compile"
-        source = parse(data, grammar, name)
+        try:
+            source = parse(data, grammar, name)
+        except Tangled:
+            return "nested too deeply"
         if GRAMMARS[source.grammar].language not in self._languages:
             return "another language"
         if not source.sound_blocks:

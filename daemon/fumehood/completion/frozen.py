@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.completion.exercise import Exercise
 from fumehood.completion.languages import GRAMMARS
-from fumehood.completion.rows import Row
+from fumehood.completion.rows import Row, check_source
 from fumehood.errors import InputError
 from fumehood.files.schema import RelativePath, validate
 from fumehood.files.tree import FOLDER, Blobs, Tree, parents
@@ -48,8 +48,13 @@ def read(
     where: str, first: Row, rest: Iterator[tuple[str, Row]], blobs: Blobs
 ) -> tuple[DatasetInfo, Tree, list[Exercise]]:
     if first[_MARK] != _FORMAT:
-        raise InputError(where, f"these rounds have format {first[_MARK]!r}", "Upgrade fumehood.")
+        raise InputError(where, f"these rounds have format {str(first[_MARK])[:20]}", "Upgrade fumehood.")
     header, sizes, tasks = validate(_Header, first, where), {}, []
+    checked = set()
+    try:
+        header.model_dump_json()
+    except ValueError:
+        raise _damaged(where) from None
     for place, row in rest:
         if "blob" in row:
             try:
@@ -59,7 +64,10 @@ def read(
             sizes[blobs.put(io.BytesIO(data), len(data)).content] = len(data)
         else:
             tasks.append(validate(Exercise, row, place))
-            _check(tasks[-1], sizes, header, blobs, place)
+            _check(task := tasks[-1], sizes, header, blobs, place)
+            if (task.digest, task.grammar) not in checked:
+                check_source(blobs.path(task.digest).read_bytes(), task.grammar, place)
+                checked.add((task.digest, task.grammar))
     if len(tasks) != header.dataset.rounds or any(digest not in sizes for digest, _ in header.repository.values()):
         raise _damaged(where)
     tree: Tree = {folder: FOLDER for path in header.repository for folder in parents(path)}
@@ -79,10 +87,11 @@ def _check(task: Exercise, sizes: dict[str, int], header: _Header, blobs: Blobs,
     if edges != sorted(edges) or (task.test and task.test.kind == "command" and task.file not in header.repository):
         raise _damaged(where)
     try:
+        task.model_dump_json()  # JSON can hold half a character
         data = blobs.path(task.digest).read_bytes()
         for start, end in task.gaps:
             data[start:end].decode()
-    except UnicodeDecodeError:
+    except ValueError:
         raise _damaged(where) from None
 
 

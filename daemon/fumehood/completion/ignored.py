@@ -2,17 +2,16 @@
 
 import datetime
 import os
-import re
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from pathspec import GitIgnoreSpec
-
+from fumehood.completion.patterns import Patterns
 from fumehood.errors import InputError
+
+_MAX_FILE, _MAX_LINES = 1 << 20, 20_000
 
 
 class Ignored:
@@ -25,23 +24,23 @@ class Ignored:
 
     def __contains__(self, path: object) -> bool:
         assert isinstance(path, Path)
-        slash = "/" * (os.path.isdir(path) and not os.path.islink(path))
+        is_folder = os.path.isdir(path) and not os.path.islink(path)
         for folder, rules in self._rules(path.parent):  # the nearest file that speaks of it decides
-            if (verdict := rules.check_file(str(path)[len(str(folder).rstrip("/")) + 1 :] + slash).include) is not None:
+            if (verdict := rules.verdict(str(path)[len(str(folder)) :], is_folder)) is not None:
                 return verdict
         return False
 
-    def _read_rules(self, folder: Path) -> list[tuple[Path, GitIgnoreSpec]]:
+    def _read_rules(self, folder: Path) -> list[tuple[Path, Patterns]]:
         above = self._rules(folder.parent) if folder not in (self._top, folder.parent) else []
         file = folder / ".gitignore"
         if not os.path.isfile(file) or os.path.islink(file):
             return above
-        patterns: list[Any] = []
-        with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as text:
-            for line in text.read(1 << 20).splitlines():
-                with suppress(ValueError, re.error):  # git skips a pattern that makes no sense
-                    patterns += GitIgnoreSpec.from_lines([line]).patterns
-        return [(folder, GitIgnoreSpec(patterns)), *above]
+        lines = []
+        with suppress(OSError), open(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+            lines = text.read(_MAX_FILE + 1).split("\n")
+        if sum(map(len, lines)) + len(lines) > _MAX_FILE + 1 or len(lines) > _MAX_LINES:
+            raise InputError(file, f"it has over {_MAX_LINES:,} lines or {_MAX_FILE >> 20} MiB", "Shorten it.")
+        return [(folder, Patterns(lines, on_nonsense=lambda _: None)), *above]  # git too skips those
 
 
 def changed_since(folder: Path, date: str) -> Callable[[str], bool]:

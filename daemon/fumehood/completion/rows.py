@@ -9,12 +9,13 @@ from typing import IO, Any
 
 from fumehood.completion.exercise import Exercise, Test
 from fumehood.completion.languages import grammar_of, language_named
-from fumehood.completion.tree import python_error
+from fumehood.completion.tree import HARMLESS, MAX_SOURCE, Tangled, parse, python_error
 from fumehood.errors import InputError
-from fumehood.files.intake import MAX_BYTES
-from fumehood.files.tree import Blobs
+from fumehood.files.members import expands_too_far, most_unpacked
+from fumehood.files.shape import check_shape
+from fumehood.files.tree import MAX_BYTES, Blobs
 
-_MAX_LINE = 64 << 20
+_MAX_LINE, _MAX_LINES = 64 << 20, 4_000_000
 _HOLE = "{{completion}}"
 _FORMS = (
     "A row needs `path` and `content` (a source file), "
@@ -33,6 +34,8 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[tuple[str, Row]]:
     """Each row, with its place for messages."""
     stream: Any = gzip.open(file) if name.lower().endswith(".gz") else file  # noqa: SIM115
     number = size = 0
+    packed = file.seek(0, io.SEEK_END)
+    file.seek(0)
     try:
         while line := stream.readline(_MAX_LINE):
             number, size = number + 1, size + len(line)
@@ -41,7 +44,12 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[tuple[str, Row]]:
                 raise InputError(
                     where, f"a row cannot exceed {_MAX_LINE >> 20} MiB, nor a file {MAX_BYTES >> 30} GiB", "Split it."
                 )
-            if text := line.decode("utf-8-sig").strip():
+            if size > most_unpacked(packed):
+                raise expands_too_far(name, packed)
+            if number > _MAX_LINES:
+                raise InputError(name, f"it has more than {_MAX_LINES:,} lines", "Split it.")
+            if not line.isspace() and (text := line.decode("utf-8-sig").strip()):
+                check_shape(text, where)
                 if not isinstance(row := json.loads(text), dict):
                     raise InputError(where, "it is not a JSON object", "Put one object on each line.")
                 yield where, row
@@ -96,7 +104,7 @@ def task_in(row: Row, where: str, blobs: Blobs) -> Exercise:
             where, f"the language of {file or language!r} is not supported", "Remove the row, or give its `lang`."
         )
     before, gap, after = (text.encode(errors="replace") for text in (prefix, removed, suffix))
-    data = before + gap + after
+    check_source(data := before + gap + after, grammar, where)
     return Exercise(
         file=_valid(file or task_id or where),
         digest=blobs.put(io.BytesIO(data), len(data)).content,
@@ -110,12 +118,25 @@ def task_in(row: Row, where: str, blobs: Blobs) -> Exercise:
     )
 
 
+def check_source(data: bytes, grammar: str, where: str) -> None:
+    """That a ready-made task's file can be judged."""
+    if len(data) > MAX_SOURCE:
+        raise InputError(where, f"its code is larger than {MAX_SOURCE >> 20} MiB", "Remove the row.")
+    try:
+        if len(data) > HARMLESS:
+            parse(data, grammar, "")
+    except Tangled:
+        raise InputError(where, "its code is nested too deeply", "Remove the row.") from None
+
+
 def _unit_tests(given: Any, where: str) -> Test | None:
     try:
-        tests = json.loads(given) if given and isinstance(given, str) else given
+        if given and isinstance(given, str):
+            check_shape(given, f"{where}: unit_tests")
+            given = json.loads(given)
         cases = [
             (_valid(test["input"]), list(map(_valid, [out] if isinstance(out := test["output"], str) else out)))
-            for test in tests or ()
+            for test in given or ()
         ]
         return Test(kind="stdio", cases=cases) if cases else None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

@@ -4,7 +4,8 @@ import re
 
 from fumehood.completion.tree import Source
 
-_BRACKET = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|([(\[{])|([)\]}])""")
+# An escaped quote opens no string: each would be scanned to the end of the line.
+_BRACKET = re.compile(r"""\\["'\\]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|([(\[{])|([)\]}])""")
 _GOES_ON = re.compile(r"(else|elif|except|finally|catch)\b|[)\]{]|}.*[{(]$")
 _LEAST_ECHO = 8
 

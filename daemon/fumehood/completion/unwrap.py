@@ -6,7 +6,9 @@ from fumehood.completion.prompts import Hole
 
 # Some chat templates open the thought themselves.
 _THOUGHT = re.compile(r"\A(\s*<think>.*?(</think>|\Z)|.*?^</think>)\n{0,2}", re.DOTALL | re.MULTILINE)
-_FENCED = re.compile(r"^[ \t]*(`{3,})[^\n`]*\n(.*?)(?:\n?(?<=\n)\1`*[ \t\r]*$|\1`*\s*\Z|\Z)", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(
+    r"^[ \t]*(`{3,}+)[^\n`]*\n(.*?)(?:\n?(?<=\n)\1`*+[ \t\r]*$|(?<!`)\1`*+\s*+\Z|\Z)", re.DOTALL | re.MULTILINE
+)
 _INLINE = re.compile(r"\s*(`++)([^`\n]+)\1\s*")
 _SURE_ECHO = 12  # characters: fewer may be equal by chance
 

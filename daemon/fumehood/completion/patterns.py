@@ -1,0 +1,80 @@
+"""Patterns as in .gitignore, on fnmatch. pathspec takes exponential time on some, and misreads `!folder`."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from fumehood.files.tree import parents
+
+_TRAILING_SPACES = re.compile(r"(\\.)|(?<! ) ++\Z")
+_SPELT_OTHERWISE = re.compile(r"\\(.)|\[[!^]?\]?[^\]]*\]?|\\")
+
+_Step = Callable[[str], object] | None  # matches one name; None is `**`
+
+
+class _Rule(NamedTuple):
+    steps: list[_Step]
+    is_anchored: bool
+    only_folders: bool
+    is_negated: bool
+
+    def matches(self, names: list[str]) -> bool:
+        if not self.is_anchored:
+            return self.steps[0] is None or bool(self.steps[0](names[-1]))
+        taken = [0]  # how many names the steps so far can have matched
+        for step in self.steps:
+            if step is None:
+                taken = list(range(taken[0], len(names) + 1))
+            elif not (taken := [count + 1 for count in taken if count < len(names) and step(names[count])]):
+                return False
+        return len(names) in taken
+
+
+class Patterns:
+    def __init__(self, lines: Iterable[str], on_nonsense: Callable[[str], None]) -> None:
+        self._rules: list[_Rule] = []
+        for line in lines:
+            try:
+                if (text := _TRAILING_SPACES.sub(r"\1", line)) and not text.startswith("#"):
+                    self._rules.append(_rule(text))
+            except ValueError:
+                on_nonsense(line)
+
+    def verdict(self, path: str, is_folder: bool) -> bool | None:
+        """Of the last pattern that matches this very path, if one does."""
+        names = path.lstrip("/").split("/")
+        for rule in reversed(self._rules):
+            if (is_folder or not rule.only_folders) and rule.matches(names):
+                return not rule.is_negated
+        return None
+
+    def match_file(self, path: str) -> bool:
+        """By the file itself, or else by the nearest folder above it that a pattern matches."""
+        verdicts = (self.verdict(one, one != path) for one in (path, *parents(path))) if self._rules else ()
+        return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _rule(text: str) -> _Rule:
+    body = text.removeprefix("!").removesuffix("/")
+    parts = re.sub(r"(\\\\)|\\(?=/)", r"\1", body.removeprefix("/")).split("/")
+    parts += ["*"] * ("/" in body and _is_any_depth(parts[-1]))  # `a/**` is all inside a, and not a itself
+    steps: list[_Step] = [
+        None if _is_any_depth(part) else re.compile(fnmatch.translate(_SPELT_OTHERWISE.sub(_respelt, part))).match
+        for part in parts
+    ]
+    return _Rule(steps, "/" in body, text.endswith("/"), text.startswith("!"))
+
+
+def _is_any_depth(part: str) -> bool:
+    return len(part) > 1 and not part.strip("*")
+
+
+def _respelt(match: re.Match[str]) -> str:
+    """fnmatch knows neither the backslash nor `[^`."""
+    if match[1]:
+        return f"[{match[1]}]" if match[1] in "*?[" else match[1]
+    is_backwards = any(first > last for first, last in re.findall("(.)-(.)", match[0][1:-1].lstrip("!^")))
+    if is_backwards or not re.fullmatch(r"\[[!^]?+.+\]", match[0]):
+        raise ValueError
+    return re.sub(r"^\[\^", "[!", match[0])
