@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 from typing import Any, NamedTuple, TypeVar
 
 import grpc
@@ -14,6 +15,7 @@ from fumehood import errors
 from fumehood.results import AnyRecord, record_from
 
 CHUNK = 1 << 20
+_HOST_AND_PORT = re.compile(r"(\[)?(?P<host>[\w.:%-]{1,255})(?(1)\]):(?P<port>[0-9]{1,5})")
 
 # A subclass comes before its base.
 STATUS_OF: dict[type[Exception], grpc.StatusCode] = {
@@ -90,13 +92,15 @@ class Address(NamedTuple):
     def parse(cls, text: str) -> "Address":
         if text.startswith("unix:") and text != "unix:":
             path = os.path.abspath(text.removeprefix("unix:").removeprefix("//"))
+            if not path.isprintable():
+                raise errors.InputError(repr(text), "a socket's path must be printable UTF-8", "Choose another.")
             if len(os.fsencode(path)) > 107:
                 raise errors.InputError(path, "a socket's path cannot exceed 107 bytes", "Choose a shorter one.")
             return cls(path=path)
-        host, _, port = text.rpartition(":")
-        if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        match = _HOST_AND_PORT.fullmatch(text)
+        if not match or not 0 < int(match["port"]) < 65536:
             raise errors.InputError(repr(text), "this is no address", "Write unix:PATH or HOST:PORT.")
-        return cls(host=host.strip("[]"), port=int(port))
+        return cls(host=match["host"], port=int(match["port"]))
 
     @property
     def is_loopback(self) -> bool:

@@ -1,6 +1,5 @@
 """The evaluations that a state folder holds."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -9,6 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from fumehood.clock import timestamp
 from fumehood.engine import ledger
@@ -111,7 +112,10 @@ def _proof(root: Root, case: str) -> Proof:
 
 @lru_cache(maxsize=4)  # it can list 100,000 files, each of which is then asked for
 def _read_proof(path: Path) -> Proof:
-    return Proof.model_validate_json(path.read_bytes())
+    try:
+        return Proof.model_validate_json(path.read_bytes())
+    except ValueError:
+        raise InputError(path, "it is damaged", "Restore it, or delete the evaluation.") from None
 
 
 def _logs(root: Root, case: str) -> dict[str, Path]:
@@ -175,8 +179,8 @@ def check_not_pruned(root: Root) -> None:
 
 def _stored_record(root: Root) -> AnyRecord:
     try:
-        stored = record_from(json.loads(root.record.read_bytes()))
-    except ValueError as error:
+        stored = record_from(from_json(root.record.read_bytes()))
+    except (ValueError, AttributeError) as error:
         cause = f"it is damaged, or from a later fumehood ({str(error)[:200]})"
         raise InputError(root.record, cause, "Upgrade fumehood, or move the evaluation's folder away.") from None
     if stored.format > FORMAT:

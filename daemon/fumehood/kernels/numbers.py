@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ Array = NDArray[Any]
 
 _WORD = re.compile(rb"[^\s,;\[\]()=:]+")
 _TYPESET = re.compile(r"[-+\u2212\u2013\uff0d]?\d[\d.\uff0e]*([eE][-+\u2212]?\d+)?")  # \d takes any script's digits
+_INTEGER = re.compile(r"[-+]?[0-9]{1,400}")
 _TEXT_RTOL = 1e-4  # text has no type, and printf's six digits are about a float32's worth
 
 
@@ -32,7 +34,7 @@ class _Numbers(NamedTuple):
 
 def why_unusable(data: bytes, answer: str, case: Case) -> tuple[str, str] | None:
     try:
-        expected = _read(data, answer, case, None)
+        expected = _read(_without_mark(data, case), answer, case, None)
     except ValueError as error:
         return f"cannot be read as numbers: {error}", "Write it again."
     if len(expected.words) == expected.values.size:
@@ -51,6 +53,7 @@ def _is_typeset_number(word: bytes) -> bool:
 
 def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: Case) -> float:
     """Returns the largest error."""
+    got_data, expected_data = (_without_mark(data, case) for data in (got_data, expected_data))
     expected = _read(expected_data, answer, case, None)
     try:
         got = _read(got_data, answer, case, expected.values.size + 1)
@@ -82,7 +85,21 @@ def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: C
         comparison.check(got.values, expected.values, place)
     except Complaint as complaint:
         raise failure_for(*complaint.args) from None
+    if expected.is_text and case.rtol == 0 and case.least_matched == 1 and (abs(got.values) >= 2**53).any():
+        _check_long_integers(got_data, expected_data, case.atol or 0, place)
     return comparison.max_error
+
+
+def _check_long_integers(got: bytes, expected: bytes, atol: float, place: Callable[[int], str]) -> None:
+    """As floats, two hashes that differ in their last digits are equal."""
+    for index, pair in enumerate(zip(_WORD.finditer(got), _WORD.finditer(expected), strict=True)):
+        one, other = (word[0].decode("latin-1") for word in pair)
+        if _INTEGER.fullmatch(one) and _INTEGER.fullmatch(other) and abs(int(one) - int(other)) > atol:
+            raise Failure("wrong", "check", "mismatch", f"{place(index)} is {one}, expected {other}.")
+
+
+def _without_mark(data: bytes, case: Case) -> bytes:
+    return data if case.dtype else data.removeprefix(codecs.BOM_UTF8)
 
 
 def _read(data: bytes, answer: str, case: Case, most: int | None) -> _Numbers:
@@ -94,12 +111,12 @@ def _read(data: bytes, answer: str, case: Case, most: int | None) -> _Numbers:
 
     def number(index: int, word: re.Match[bytes]) -> float:
         try:
-            return float(word[0])
+            return float(word[0].replace(b"_", b"?"))  # only Python reads 1_0 as a number
         except ValueError:
             words[index] = word[0]
             return 0.0
 
-    found = itertools.islice(_WORD.finditer(data.removeprefix(codecs.BOM_UTF8)), most)
+    found = itertools.islice(_WORD.finditer(data), most)
     return _Numbers(np.fromiter(itertools.starmap(number, enumerate(found)), np.float64), words, is_text=True)
 
 
