@@ -4,7 +4,7 @@ OUTPUT ?= gpu-check
 SEED ?= 0
 BIN := .venv/bin
 PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
-TEST_PACKAGES := chromium cmake git ocl-icd-opencl-dev pocl-opencl-icd systemd
+TEST_PACKAGES := chromium cmake git iproute2 ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
 .PHONY: demo test soak lint bench gpu-check gpu-kit setup setup-dev lock
@@ -33,7 +33,7 @@ bench: setup-dev .venv/peers
 	$(if $(KERNELBENCH),$(BIN)/python benchmarks/evaluator.py $(KERNELBENCH))
 	$(BIN)/python benchmarks/builds.py
 	$(if $(HUMANEVAL_INFILLING),$(BIN)/python benchmarks/humaneval.py $(HUMANEVAL_INFILLING))
-	for name in completion audit round_trip commands accuracy fairness; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in completion audit round_trip commands accuracy fairness cluster; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 .venv/peers:
 	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet inspect-ai==0.3.299

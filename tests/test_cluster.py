@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from fumehood.devices.board import Board
 from harness import DOUBLE, FUMEHOOD, Harness, Result, descendants, wait_for, write
 from ray_cluster import ADDRESS, RayCluster
 from serving import Daemon, cases, snapshot
@@ -104,6 +105,13 @@ def test_a_request_gets_only_the_model_that_it_asks_for(daemon):
     assert (result["state"], result["reason"], result["cases"]) == ("aborted", "probe", [])
     assert "No device is of the model 'H100'" in result["detail"]
     assert set(nodes_of(result).values()) == {"unfit"}
+
+
+def test_a_node_whose_devices_are_drained_holds_no_case_up(daemon, cluster):
+    (board := Board(cluster.state_of("one"))).mark("chip-one", "drained", "for repairs")
+    result = evaluate(daemon, snapshot("true"), cases(6), template="chip")
+    board.clear("chip-one", "drained")
+    assert [(case["verdict"], case["host"]) for case in result["cases"]] == [("correct", "two")] * 6
 
 
 def test_a_kernel_and_its_baseline_are_built_and_timed_on_one_node(daemon):

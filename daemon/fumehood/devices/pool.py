@@ -49,12 +49,12 @@ class Pool:
     def __post_init__(self) -> None:
         self._board = Board(self.state)
 
-    def run(self, work: Callable[[Device], T]) -> tuple[T, DeviceUse]:
+    def run(self, work: Callable[[Device], T], waits_if_drained: bool = True) -> tuple[T, DeviceUse]:
         """`work` leaves no process behind, so any that is seen afterwards is foreign."""
         dropped: list[str] = []
         faulted: Device | None = None
         while True:
-            with self.lease(avoid=faulted) as held:
+            with self.lease(faulted, waits_if_drained) as held:
                 try:
                     result: T | HarnessError = work(held.device)
                 except HarnessError as error:

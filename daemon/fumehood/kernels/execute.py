@@ -121,10 +121,11 @@ def _run(trial: Trial, baseline: list[Build], shared: bool) -> Outcome:
     trial.shared_cores = shared and not case.problem
     if not (pool := trial.context.pool):
         return _measure(trial, None)
+    run = partial(pool.run, partial(_measure, trial), trial.context.plan.waits_if_drained)
     try:
-        outcome, use = pool.run(partial(_measure, trial))
+        outcome, use = run()
         if outcome.reason == "busy_device":  # another program may have come and gone
-            outcome, use = pool.run(partial(_measure, trial))
+            outcome, use = run()
             use.repeated.insert(0, "the device stayed busy")
     except FaultFollowed as fault:
         raise Failure("crashed", "run", "device_fault", str(fault)) from None

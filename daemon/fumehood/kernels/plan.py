@@ -67,6 +67,7 @@ class Plan(BaseModel):
     profile: bool = False
     only_vet: bool = False
     device_model: str = ""
+    waits_if_drained: bool = True  # not on a node of a cluster, where another can take the case
 
 
 def accept(request: Request, root: Root, state: State, templates: Templates) -> Record:

@@ -148,6 +148,7 @@ class Station:
     def _furnish(self, root: Root, plan: Plan, digests: list[str]) -> list[str]:
         plan.state_paths += spellings(self._state.given)
         plan.forbidden += self._secrets
+        plan.waits_if_drained = False
         root.write(root.plan, plan.model_dump_json())
         self._sweep(self._state.path, plan.sandbox)
         return [digest for digest in digests if not _linked(self._received / digest, root.blobs.path(digest))]
