@@ -40,7 +40,7 @@ def main(folder: Path, cluster: RayCluster) -> None:
             action()
             seconds, used = time.perf_counter() - began, cpu_seconds(daemon.process.pid) - used
             print(
-                f"{work}: {used / count * 1000:.2f} ms of the coordinator each, so at most {count / used:,.0f} a second;"
+                f"{work}: {used / count * 1000:.2f} ms of its time each, so at most {count / used:,.0f} a second;"
                 f" {count / seconds:,.0f} on the clock",
                 flush=True,
             )

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from fumehood.devices.board import Board
+from fumehood.engine.root import State
+from fumehood.service.cluster import parcels
 from harness import DOUBLE, FUMEHOOD, Harness, Result, descendants, wait_for, write
 from ray_cluster import ADDRESS, RayCluster
 from serving import Daemon, cases, snapshot
@@ -119,7 +121,7 @@ def test_a_kernel_and_its_baseline_are_built_and_timed_on_one_node(daemon):
     case = 'id = "c"\nkernel = "k"\nproblem = "p.py"\nbaseline = "base"\nmatrix.n = [64, 128, 256]'
     case_set = {"cases.toml": f"[[case]]\n{case}", "p.py": DOUBLE} | {f"base/{name}": kernel[name] for name in kernel}
     result = evaluate(daemon, kernel, case_set, timing="quick")
-    assert all(case["speedup"] and case["host"] in ("one", "two") for case in result["cases"])
+    assert [bool(case["speedup"] and case["host"]) for case in result["cases"]] == [True] * 3
     assert not list((daemon.harness.state / "evals" / result["id"] / "private/builds").iterdir())
 
 
@@ -146,6 +148,13 @@ def test_a_sandbox_cannot_reach_ray_and_each_node_audits(daemon, cluster):
     assert ("other_case", "access") in result.evidence("state") & result.evidence("sibling")
 
 
+def test_a_case_that_no_node_has_the_cores_for_fails_alone(daemon):
+    case_set = {"cases.toml": cases(2)["cases.toml"] + '[[case]]\nid = "wide"\nkernel = "k"\ncores = 999'}
+    result = evaluate(daemon, snapshot("true"), case_set)
+    assert result.verdicts == {"c-n0": "correct", "c-n1": "correct", "wide": "harness_error"}
+    assert "no node has so many" in result.case("wide")["detail"]
+
+
 def sleepers(cluster, *names):
     return [pid for name in names for pid in descendants(cluster.pid_of(name), "sleep\x00600")]
 
@@ -157,6 +166,18 @@ def test_a_cancel_ends_the_cases_on_the_nodes_and_leaves_no_root_there(daemon, c
     assert client.cancel(id).state == "cancelled"
     assert not sleepers(cluster, "one", "two")
     wait_for(lambda: not [root for name in ("one", "two", "sick") for root in cluster.state_of(name).glob("evals/*")])
+
+
+def test_a_case_that_keeps_losing_its_station_is_given_up_and_is_no_score(daemon, cluster):
+    client = daemon.client()
+    id = client.submit(snapshot("sleep 600"), cases(1)).id
+    for _ in range(3):
+        name = wait_for(lambda: next((name for name in ("one", "two") if sleepers(cluster, name)), None))
+        for station in descendants(cluster.pid_of(name), "ray::Station"):
+            os.kill(station, signal.SIGKILL)
+        wait_for(lambda name=name: not sleepers(cluster, name))
+    (case,) = client.wait(id).cases
+    assert (case.verdict, "was lost" in case.detail) == ("harness_error", True)
 
 
 def test_a_killed_daemon_goes_on_with_the_cluster(daemon):
@@ -171,13 +192,14 @@ def test_a_killed_daemon_goes_on_with_the_cluster(daemon):
 
 def test_a_lost_nodes_cases_run_elsewhere_once_and_a_new_node_joins(cluster, folder):
     harness = harness_on(cluster, folder / "run")
-    paths = write(harness.folder / "s", snapshot("sleep 0.{n}17; ls ../{peek}; true")), harness.cases
-    write(harness.cases, {"cases.toml": cases(8)["cases.toml"] + 'params.peek = "nobody"'})
+    paths = write(harness.folder / "s", snapshot("sleep {nap}; ls ../{peek}; true")), harness.cases
+    write(harness.cases, {"cases.toml": cases(4)["cases.toml"] + 'params = { nap = 1.17, peek = "nobody" }'})
     # A node must import nothing from the folder in which the command was given.
     trap = write(Path(cluster.folder, "here"), {"structlog.py": "raise SystemExit('a candidate ran')"})
     with harness.spawn("run", *paths, "--ray", ADDRESS, "--open", "--json", cwd=trap) as run:
         try:
-            wait_for(lambda: descendants(cluster.pid_of("one"), "sleep\x000."))
+            (sleeper, *_) = wait_for(lambda: descendants(cluster.pid_of("one"), "sleep\x001.17"))
+            cut_short = Path(os.readlink(f"/proc/{sleeper}/cwd")).name
             cluster.kill("one")
             cluster.add("late")
             (root,) = (harness.state / "evals").iterdir()
@@ -186,23 +208,41 @@ def test_a_lost_nodes_cases_run_elsewhere_once_and_a_new_node_joins(cluster, fol
                 return [json.loads(line)["result"] for line in (root / "results.jsonl").read_text().split("\n")[:-1]]
 
             def drop(id, peek="nobody"):
-                write(root / "publish", {f"{id}.toml": {"kernel": "k", "repeats": 1, "params": {"n": 1, "peek": peek}}})
+                write(
+                    root / "publish",
+                    {f"{id}.toml": {"kernel": "k", "repeats": 1, "params": {"nap": 0.1, "peek": peek}}},
+                )
 
-            for total in itertools.count(8, 3):
+            for total in itertools.count(4, 3):
                 wait_for(lambda total=total: len(finished()) == total, 120)
                 if any(case["host"] == "late" for case in finished()):
                     break
                 assert total < 900
                 for number in range(total, total + 3):
                     drop(f"more{number}")
-            drop("peeking", "more8" if total > 8 else finished()[0]["id"])
+            drop("peeking", "more4" if total > 4 else finished()[0]["id"])
             harness.command("close", "last")
             result = Result(json.loads(run.communicate(timeout=120)[0]))
         finally:
             run.send_signal(signal.SIGKILL)
     assert Counter(result.verdicts.values()) == {"correct": total, "contaminated": 1}
     assert len(finished()) == total + 1
+    assert result.case(cut_short)["host"] in ("two", "late")
     assert nodes_of(result) == {"late": "used", "one": "lost", "sick": "unfit", "two": "used"}
+
+
+def test_artifacts_that_would_fill_the_coordinators_disk_stay_behind(tmp_path, monkeypatch):
+    root = State(tmp_path).new_root()
+    write(tmp_path / "node", {"logs/c.stdout": "said", "cases/c/large": bytes(9 << 20), "complete/c.json": "proof"})
+    root.path.mkdir(parents=True)
+    answers = iter([True, False])
+    monkeypatch.setattr(parcels, "has_room", lambda *_: next(answers))
+    makes = ("logs/c.stdout", "cases/c", "complete/c.json")
+    delivery = parcels.Delivery(root.path, makes, "cases/c")
+    for parcel in parcels.pack(tmp_path / "node", makes):
+        delivery.take(parcel)
+    arrived = {str(path.relative_to(root.path)): path.read_text() for path in root.path.rglob("*") if path.is_file()}
+    assert arrived == {"logs/c.stdout": "said", "complete/c.json": "proof"}
 
 
 def test_ray_must_ask_for_the_token(cluster, folder):

@@ -113,6 +113,7 @@ def carry_out(
         with Engine(workers, open_work, cluster.nodes if cluster else None) as engine, progress_bar() as show:
             async with cluster.watched(engine.wake) if cluster else nullcontext():
                 job = engine.start(root, record)
+                job.begin()
                 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                         asyncio.get_running_loop().add_signal_handler(number, job.cancel)

@@ -101,6 +101,9 @@ class Pool:
             cancellation.check()
             time.sleep(_PAUSE)
 
+    def check_in_service(self) -> None:
+        self._in_service(None, waits_if_drained=False)
+
     def restore(self, device: Device) -> str:
         """Ends a quarantine if the device passes a new probe. Otherwise says why not."""
         while not (lease := try_lease(device.id)):

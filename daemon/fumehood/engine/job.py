@@ -33,7 +33,7 @@ class Scheduler(Protocol):
     is_draining: bool
     open_work: OpenWork
 
-    def wake(self) -> None: ...
+    def wake(self, job: "Job") -> None: ...
 
     def forget(self, job: "Job") -> None: ...
 
@@ -79,6 +79,10 @@ class Job:
         """Ask before reading, and wait after: no change is then missed."""
         return self._changed
 
+    def begin(self) -> None:
+        """Before its first turn, so that it heeds orders even while there is no node."""
+        self._attempt(self._opened)
+
     def next_step(self, node: Node) -> Step | None:
         steps: list[Step | None] = []
         if self._ending is None:
@@ -110,6 +114,14 @@ class Job:
         if self._timer and time.monotonic() >= self._timer.when():  # not the wall clock, which can be stepped
             self._expire()
             return None
+        work = self._opened()
+        before = self.finished
+        step = work.next_step(node)
+        if self.finished != before:
+            self._review()
+        return step
+
+    def _opened(self) -> Work:
         if self._work is None:
             scheduler = self._scheduler
             self._work = scheduler.open_work(
@@ -122,17 +134,13 @@ class Job:
             self.root.save(self.record, durably=True)
             self.log.info("started", kind=self.record.kind, total=self.total)
             self._review()
-        before = self.finished
-        step = self._work.next_step(node)
-        if self.finished != before:
-            self._review()
-        return step
+        return self._work
 
     def _guarded(self, action: Callable[..., object]) -> Callable[..., None]:
         def guarded(*args: Any) -> None:
             self._attempt(partial(action, *args))
             self._attempt(self._review)
-            self._scheduler.wake()
+            self._scheduler.wake(self)
 
         return guarded
 

@@ -45,6 +45,9 @@ class Engine:
         self._queues: dict[str, dict[str, Job]] = {}  # the caller served longest ago comes first
         self._running: Counter[str] = Counter()
         self._turns: Counter[str] = Counter()
+        # A node that found nothing to do is asked only about the evaluations that have changed since.
+        self._unemployed: set[Node] = set()
+        self._changed: set[str] = set()
         self._is_awake = self.is_draining = False
         self._idle = asyncio.Event()
 
@@ -68,7 +71,7 @@ class Engine:
         if record.caller not in self._queues:
             self._queues = {record.caller: {}, **self._queues}
         self._queues[record.caller][root.id] = job
-        self.wake()
+        self.wake(job)
         return job
 
     async def perform(self, task: Task) -> Any:
@@ -128,7 +131,9 @@ class Engine:
             await asyncio.sleep(_ELSEWHERE_INTERVAL)
         return record
 
-    def wake(self) -> None:
+    def wake(self, job: Job | None = None) -> None:
+        if job:
+            self._changed.add(job.root.id)
         if not self._is_awake:
             self._is_awake = True
             asyncio.get_running_loop().call_soon(self._dispatch)
@@ -142,17 +147,21 @@ class Engine:
 
     def _dispatch(self) -> None:
         self._is_awake = False
+        changed, self._changed = sorted(self._changed), set()
         free = [node for node in {self.here, *self.nodes} if node.running < node.jobs]
+        self._unemployed.intersection_update(free)
         while free and not self.is_draining:
             node = min(free, key=lambda node: (node.running + node.held.total()) / node.jobs)
-            if not self._start_one(node) or node.running >= node.jobs:
+            found = self._start_one(node, node.held if node.is_full else changed if node in self._unemployed else None)
+            (self._unemployed.discard if found or node.is_full else self._unemployed.add)(node)
+            if not found or node.running >= node.jobs:
                 free.remove(node)
         if self.is_draining and not self.running:
             self._idle.set()
 
-    def _start_one(self, node: Node) -> bool:
+    def _start_one(self, node: Node, among: Collection[str] | None) -> bool:
         for caller in sorted(self._queues, key=self._running.__getitem__):
-            jobs = self._jobs_for(node, self._queues[caller])
+            jobs = self._jobs_for(node, self._queues[caller], among)
             if self._turns[caller] % 2 == 0:
                 jobs.sort(key=lambda job: job.total - job.finished)
             for job in jobs:
@@ -163,12 +172,11 @@ class Engine:
                     return True
         return False
 
-    def _jobs_for(self, node: Node, queue: dict[str, Job]) -> list[Job]:
-        if node.is_full:
-            return [queue[id] for id in node.held if id in queue]
+    def _jobs_for(self, node: Node, queue: dict[str, Job], among: Collection[str] | None) -> list[Job]:
+        jobs = list(queue.values()) if among is None else [queue[id] for id in among if id in queue]
         if self.here in self.nodes:
-            return list(queue.values())
-        return [job for job in queue.values() if (job.record.kind == "kernels") == node.is_remote]
+            return jobs
+        return [job for job in jobs if (job.record.kind == "kernels") == node.is_remote]
 
     def _run(self, job: Job, step: Step, node: Node) -> None:
         self._running[job.record.caller] += 1
@@ -180,6 +188,7 @@ class Engine:
 
     def _step_ended(self, job: Job, step: Step, node: Node, done: asyncio.Future[Any]) -> None:
         self._running -= Counter([job.record.caller])
+        self._unemployed.discard(node)
         node.running -= 1
         node.on_devices[step.devices] -= 1
         job.step_ended(step, done.exception() or done.result())

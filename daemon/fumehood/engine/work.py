@@ -39,6 +39,7 @@ class Node(ABC):
         self.on_devices: Counter[frozenset[str]] = Counter()
         self.held: Counter[str] = Counter()  # by evaluation: the cases that it has taken, and not ended
         self.proven: set[tuple[str, str]] = set()  # the sandboxes and templates in which a case has run lately
+        self.failed_probes: dict[str, Any] = {}  # of the last few seconds, so that a queue does not repeat them
         self.on_loss: set[Callable[[str], None]] = set()
 
     @property

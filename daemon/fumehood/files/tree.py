@@ -69,6 +69,11 @@ def real_path(path: Path) -> Path:
     return Path(real)
 
 
+def spellings(path: Path | None) -> list[str]:
+    """As it was given, and with its links resolved."""
+    return list(dict.fromkeys([os.path.abspath(path), os.path.realpath(path)])) if path else []
+
+
 def parents(path: str) -> Iterator[str]:
     """The folders above a path, nearest first."""
     while path := path.rpartition("/")[0]:

@@ -24,12 +24,16 @@ def save(workspace: Workspace, files: Tree, folder: Path) -> None:
 
 
 def _fit(files: Tree, folder: Path) -> bool:
-    """Whether they leave a tenth of the disk's bytes and of its inodes free. Of a large disk, less will do."""
     folders = len({parent for path in files for parent in parents(path) if parent})
-    if (size := room_for(files) + folders * 4096) <= _TRIFLE:
+    return has_room(folder, room_for(files) + folders * 4096, len(files) + folders)
+
+
+def has_room(folder: Path, size: int, files: int) -> bool:
+    """Whether they leave a tenth of the disk's bytes and of its inodes free. Of a large disk, less will do."""
+    if size <= _TRIFLE:
         return True
     disk = os.statvfs(folder)
-    has_inodes = not disk.f_files or disk.f_favail - len(files) - folders >= min(disk.f_files // 10, 1_000_000)
+    has_inodes = not disk.f_files or disk.f_favail - files >= min(disk.f_files // 10, 1_000_000)
     return has_inodes and disk.f_bavail * disk.f_frsize - size >= min(
         disk.f_blocks * disk.f_frsize // 10, _MOST_RESERVE
     )

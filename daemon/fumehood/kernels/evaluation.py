@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from fumehood.engine.ledger import Ledger
 from fumehood.engine.root import CANCEL, CLOSE, Root
 from fumehood.engine.work import Node, Step, Surroundings
-from fumehood.errors import HarnessError, InputError
+from fumehood.errors import InputError
 from fumehood.files.drops import Drop, Drops, Watch, is_drop, read_drop
 from fumehood.files.schema import validate
 from fumehood.kernels.cases import Case
@@ -85,7 +85,7 @@ class Evaluation:
     def is_proven(self, case: Case) -> bool:
         return self._take_proof(case.id)
 
-    def give_up(self, case: Case, error: HarnessError | None) -> None:
+    def give_up(self, case: Case, error: Exception | None) -> None:
         self._prove(proof_of(case, Failure("harness_error", "harness", "harness", str(error)).outcome))
 
     def pause(self) -> None:

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from fumehood.engine.root import Root
 from fumehood.engine.work import Node, Step
-from fumehood.errors import HarnessError
 from fumehood.kernels.build import Build, Recipe, run_build
 from fumehood.kernels.cases import Case
 from fumehood.kernels.execute import recipes_for, run_case
@@ -22,7 +21,7 @@ log = structlog.get_logger()
 
 class Lane:
     def __init__(
-        self, node: Node, root: Root, plan: Plan, on_end: Callable[["Lane", Case, HarnessError | None], None]
+        self, node: Node, root: Root, plan: Plan, on_end: Callable[["Lane", Case, Exception | None], None]
     ) -> None:
         self.node = node
         self.is_probed = False
@@ -35,7 +34,7 @@ class Lane:
         self._builds: deque[Step] = deque()
         self._ready: deque[Case] = deque()
         self._waiting: dict[Recipe, list[Case]] = {}
-        self._built: dict[Recipe, HarnessError | None] = {}
+        self._built: dict[Recipe, Exception | None] = {}
 
     @property
     def held(self) -> int:
@@ -113,13 +112,13 @@ class Lane:
             return not self.node.is_remote and bool(Build.model_validate_json(recipe.record(self._root).read_bytes()))
         return False
 
-    def _build_ended(self, recipe: Recipe, error: HarnessError | None) -> None:
+    def _build_ended(self, recipe: Recipe, error: Exception | None) -> None:
         log.debug("build finished", evaluation=self._root.id, build=recipe.name, command=recipe.command)
         self._built[recipe] = error
         for case in self._waiting.pop(recipe, ()):
             self._advance(case)
 
-    def _case_ended(self, case: Case, error: HarnessError | None) -> None:
+    def _case_ended(self, case: Case, error: Exception | None) -> None:
         self._hold(-1)
         self._on_end(self, case, error)
 

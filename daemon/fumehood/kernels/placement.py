@@ -11,6 +11,7 @@ import structlog
 from fumehood.engine.root import Root
 from fumehood.engine.work import Node, Step, Surroundings
 from fumehood.errors import HarnessError, NodeLost, ProbeFailed
+from fumehood.files.tree import digest_of
 from fumehood.kernels.cases import Case
 from fumehood.kernels.lane import Lane
 from fumehood.kernels.plan import CANDIDATE, Plan
@@ -24,6 +25,7 @@ from fumehood.workers import Task
 READ_AHEAD = 256
 _MOST_TRIES = 3  # on nodes, each of which tries three times. A case that takes nodes down must not take all
 _AFTER_A_FAULT, _AFTER_A_FAILED_PROBE = 5.0, 60.0  # seconds until a node is probed again
+_FAILURE_MEMORY = 10.0  # seconds in which a failed probe also stands for other evaluations like it
 
 log = structlog.get_logger()
 
@@ -42,7 +44,7 @@ class Cases(Protocol):
 
     def is_proven(self, case: Case) -> bool: ...
 
-    def give_up(self, case: Case, error: HarnessError | None) -> None: ...
+    def give_up(self, case: Case, error: Exception | None) -> None: ...
 
 
 class Placement:
@@ -54,12 +56,15 @@ class Placement:
         self._cases = cases
         self._nodes = surroundings.nodes
         self._guarded = surroundings.guarded
+        self._ask_again = self._guarded(lambda: None)
         self._lanes: dict[Node, Lane] = {}
         self._visited: dict[Node, Callable[[str], None]] = {}  # each with what hears of its loss
         self._resting: dict[Node, asyncio.Handle] = {}
         self._unfit: set[Node] = set()
         self._given_back: deque[Case] = deque()
         self._tries: Counter[str] = Counter()
+        templates = [template.digest for template in plan.templates.values()]
+        self._probe_key = digest_of([plan.sandbox, templates, plan.device_model, plan.forbidden, plan.case_set_paths])
 
     def next_step(self, node: Node) -> Step | None:
         if not (lane := self._lanes.get(node)):
@@ -67,13 +72,14 @@ class Placement:
         for _ in range(READ_AHEAD):
             if lane.has_step or not self._may_take(lane):
                 break
-            if case := self._given_back.popleft() if self._given_back else self._cases.next_case():
+            case = self._given_back.popleft() if self._given_back else self._cases.next_case()
+            if case and node.is_remote and case.cores > node.cores:
+                self._pass_on(lane, case)
+                return None
+            if case:
                 lane.take(case)
-                if node.is_remote and case.cores > node.cores:
-                    self._set_aside(lane, ProbeFailed(f"{case.id} asks for {case.cores} cores, of its {node.cores}."))
-                    return None
         else:
-            self._guarded(lambda: None)()  # the rest after a turn of the loop
+            self._ask_again()  # the rest after a turn of the loop
         if (step := lane.next_step()) and step.case and node.is_remote:
             step = step._replace(siblings=tuple(self._cases.dropped[lane.siblings_told :]))
             lane.siblings_told += len(step.siblings)
@@ -106,17 +112,29 @@ class Placement:
         share = max(lane.width, min(READ_AHEAD, self._cases.unfinished / max(1, len(self._nodes))))
         return lane.is_probed and self._untaken > 0 and lane.held < share and not lane.node.is_full
 
-    def _probe(self, node: Node) -> Step:
+    def _pass_on(self, lane: Lane, case: Case) -> None:
+        cause = f"The case {case.id} asks for {case.cores} cores"
+        if all(0 < node.cores < case.cores for node in self._nodes):
+            self._cases.give_up(case, HarnessError(f"{cause}, and no node has so many.", "Lower `cores`."))
+        else:
+            self._given_back.append(case)
+            self._set_aside(lane, ProbeFailed(f"{cause}, and it has {lane.node.cores}."))
+        self._ask_again()
+
+    def _probe(self, node: Node) -> Step | None:
         self._lanes[node] = lane = Lane(node, self._root, self._plan, self._case_ended)
+        if failed := node.failed_probes.get(self._probe_key):
+            self._guarded(self._probe_ended)(lane, failed)
+            return None
         if node not in self._visited:
             self._visited[node] = listener = self._guarded(partial(self._lost, node))
             node.on_loss.add(listener)
         is_proven = (self._plan.sandbox, self._record.template.digest) in node.proven
         return Step(Task(probe_evaluation, self._root.path, is_proven), partial(self._probe_ended, lane))
 
-    def _probe_ended(self, lane: Lane, outcome: Probed | HarnessError) -> None:
+    def _probe_ended(self, lane: Lane, outcome: Probed | Exception) -> None:
         try:
-            if isinstance(outcome, HarnessError):
+            if isinstance(outcome, Exception):
                 raise outcome
             if not self.is_probed:
                 self._record.probe = [self._snapshot_check(), *outcome.checks]
@@ -124,30 +142,34 @@ class Placement:
         except HarnessError as error:
             if not lane.node.is_remote:
                 raise
+            if isinstance(outcome, Probed) and self._probe_key not in (failed := lane.node.failed_probes):
+                failed[self._probe_key] = outcome
+                asyncio.get_running_loop().call_later(_FAILURE_MEMORY, failed.pop, self._probe_key)
             self._set_aside(lane, ProbeFailed(error.cause, error.remedy))
         else:
             self.is_probed = lane.is_probed = True
             lane.devices = outcome.devices
             self._unfit.discard(lane.node)
             self._note(lane.node, "used")
+            self._root.save(self._record, durably=True)
 
     def _snapshot_check(self) -> CheckResult:
         plan = self._plan
         detail = plan.incomplete or f"{len(plan.snapshots[CANDIDATE].tree)} files and folders, no source missing"
         return CheckResult(check="snapshot", ok=not plan.incomplete, detail=detail)
 
-    def _case_ended(self, lane: Lane, case: Case, error: HarnessError | None) -> None:
+    def _case_ended(self, lane: Lane, case: Case, error: Exception | None) -> None:
         if error is None:
             lane.node.proven.add((self._plan.sandbox, self._record.template.digest))
         if self._cases.is_proven(case):
             return
-        if error and lane.node.is_remote:
+        if isinstance(error, HarnessError) and lane.node.is_remote:
             self._set_aside(lane, error)
-            self._tries[case.id] += not isinstance(error, ProbeFailed)
+            self._tries[case.id] += 1
             if self._tries[case.id] < _MOST_TRIES:
                 self._given_back.append(case)
                 return
-        if isinstance(error, ProbeFailed):  # no device is left, so the rest can wait for `resume`
+        if isinstance(error, ProbeFailed | OSError):  # no device or no disk is left, so the rest can wait for `resume`
             raise error
         self._cases.give_up(case, error)
 
@@ -178,4 +200,3 @@ class Placement:
             use = NodeUse(name=node.name, cpu=node.cpu, cores=node.cores, state=state, detail=detail)
             others = [other for other in self._record.nodes if other.name != node.name]
             self._record.nodes = sorted([*others, use], key=lambda one: one.name)
-        self._root.save(self._record, durably=True)

@@ -1,6 +1,5 @@
 """Validates a request and freezes it in a new isolation root. Nothing runs here."""
 
-import os
 import secrets
 import time
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from fumehood.engine.root import Root, State
 from fumehood.errors import InputError
 from fumehood.files.package import Package, Registered, check_apart, obtain
 from fumehood.files.permit import ANYTHING, Permit
-from fumehood.files.tree import Blobs, is_within, real_path, subtree
+from fumehood.files.tree import Blobs, is_within, real_path, spellings, subtree
 from fumehood.kernels.cases import Case, CaseSet, Listed, choose, kind_mismatch, load_cases
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.options import Options, TimingMode
@@ -201,10 +200,6 @@ def _named_template(snapshot: Snapshot, templates: Templates, file: Path) -> Tem
         remedy = f"Add it, with one of {', '.join(sorted(templates.installed()))}."
         raise InputError(f"{file}: template", "this key is missing", remedy)
     return templates.named(snapshot.template, f"{file}: template")
-
-
-def spellings(path: Path | None) -> list[str]:
-    return list(dict.fromkeys([os.path.abspath(path), os.path.realpath(path)])) if path else []
 
 
 def _check_can_be_hidden(paths: list[str], where: object, remedy: str) -> None:

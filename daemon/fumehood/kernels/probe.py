@@ -10,7 +10,7 @@ from fumehood.errors import ProbeFailed
 from fumehood.kernels.plan import CANDIDATE, Plan
 from fumehood.results.common import CheckResult
 from fumehood.sandbox.contract import Toolchain
-from fumehood.sandbox.probe import Prober
+from fumehood.sandbox.probe import Prober, pool_of
 
 TOOLCHAINS = TypeAdapter(dict[str, Toolchain])
 
@@ -27,7 +27,13 @@ def probe_evaluation(path: Path, host_is_known: bool) -> Probed:
     plan = Plan.model_validate_json(root.plan.read_bytes())
     # The answers matter apart from their folder where a template mounts a part of it.
     answers = [f"{folder}/{name}" for folder in plan.case_set_paths[-1:] for name in plan.case_set.answers]
-    private = [*map(str, state.own_paths), *plan.case_set_paths, *plan.forbidden, *answers]
+    states = [state, *(State(Path(path)) for path in plan.state_paths)]  # on a node, the coordinator's too
+    private = [
+        *(str(path) for one in states for path in one.own_paths),
+        *plan.case_set_paths,
+        *plan.forbidden,
+        *answers,
+    ]
     probers: dict[str, Prober] = {}
     for frozen in plan.templates.values():
         if frozen.digest not in probers:
@@ -40,5 +46,8 @@ def probe_evaluation(path: Path, host_is_known: bool) -> Probed:
     if other := next((key for key in devices if devices[key] != devices[CANDIDATE]), None):
         cause = f"The template of the baseline {other} runs on another device than the candidate's."
         raise ProbeFailed(cause, "A speedup is measured on one device: give both the same template.")
+    prober = probers[plan.templates[CANDIDATE].digest]
+    if devices[CANDIDATE] and not plan.waits_if_drained:  # which a remembered probe would not notice
+        pool_of(prober.toolchain, plan.templates[CANDIDATE].declaration, plan.sandbox, state.path).check_in_service()
     root.write(root.toolchains, TOOLCHAINS.dump_json(toolchains))
-    return Probed(probers[plan.templates[CANDIDATE].digest].checks, plan.templates[CANDIDATE].name, devices[CANDIDATE])
+    return Probed(prober.checks, plan.templates[CANDIDATE].name, devices[CANDIDATE])

@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from fumehood.devices import choice
 from fumehood.devices.cores import usable_cores
 from fumehood.engine.root import State
+from fumehood.kernels import execute
 from fumehood.sandbox.backends import sweep
 from fumehood.sandbox.fleet import Fleet
 from fumehood.sandbox.template import Templates
@@ -50,7 +51,7 @@ async def serve(config: Config, templates: Templates, delegated_cgroup: bool) ->
         for address in addresses:
             listeners.bind(server, address, config, credentials, held)
         adopt = Cgroups().adopt if delegated_cgroup else lambda _: None
-        workers = held.enter_context(Workers(config.jobs or len(usable_cores()), "fumehood.kernels.execute", adopt))
+        workers = held.enter_context(Workers(config.jobs or len(usable_cores()), execute.__name__, adopt))
         workers.start(0 if cluster else workers.count)
         secrets = {str(credentials.folder), str(config.credential_files.folder), *(cluster.secrets if cluster else ())}
         service = Service(config, state, templates, workers, cluster, sorted(secrets))

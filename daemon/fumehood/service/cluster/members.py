@@ -9,14 +9,14 @@ import ray
 import structlog
 
 from fumehood import logs
-from fumehood.errors import HarnessError
+from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.results.common import CheckResult, ProbeReport
 from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.template import Template
 from fumehood.service.cluster.remote import RemoteNode
 from fumehood.service.cluster.station import ray_secrets
 
-_LOOK_INTERVAL, _AFTER_A_FAILED_START = 1.0, 60.0  # seconds
+_LOOK_INTERVAL, _AFTER_A_LOSS, _AFTER_A_FAILED_START = 1.0, 3.0, 60.0  # seconds
 
 log = structlog.get_logger()
 
@@ -80,20 +80,21 @@ class Cluster:
             self._members[id] = node, asyncio.create_task(self._attend(id, node, int(alive[id]["Resources"]["CPU"])))
 
     async def _attend(self, id: str, node: RemoteNode, cpus: int) -> None:
-        """Until it is lost. If Ray still lists it then, the next look starts a new station."""
+        """Until it is lost. If Ray still lists it then, a later look starts a new station."""
         await node.start(cpus, self._jobs)
         self._announce()
-        if node.fault:
+        if isinstance(node.fault, ProbeFailed):
             log.error("node cannot start", node=node.name, error=str(node.fault))
             await asyncio.wait([node.lost], timeout=_AFTER_A_FAILED_START)
             node.lose("It did not start.")
         else:
-            log.debug("node joined", node=node.name, jobs=node.jobs)
+            log.debug("node started", node=node.name, jobs=node.jobs)
             await node.watch()
             log.warning("node lost", node=node.name, error=str(node.fault))
         self.nodes.remove(node)
-        del self._members[id]
         self._announce()
+        await asyncio.sleep(_AFTER_A_LOSS)
+        del self._members[id]
 
     def _announce(self) -> None:
         self._changed.set()

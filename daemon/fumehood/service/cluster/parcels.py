@@ -1,19 +1,30 @@
 """Files on their way between two hosts, a few megabytes at a time."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fumehood.files.tree import is_within
+from fumehood.kernels.artifacts import has_room
+
 _SIZE = 4 << 20
-_PER_FILE = 1024  # what a name counts for
+_PER_FILE = 4096  # what even an empty one takes on a disk
 
 
 class Parcel(NamedTuple):
     pieces: list[tuple[str, bytes, bool]]  # a file's name, its next bytes, and whether they are its last
     is_last: bool
+
+    @property
+    def size(self) -> int:
+        return sum(len(data) + _PER_FILE for _, data, _ in self.pieces)
+
+    def without(self, folder: str) -> "Parcel":
+        return self._replace(pieces=[piece for piece in self.pieces if not is_within(piece[0], folder)])
 
 
 def pack(folder: Path, names: Iterable[str]) -> Iterator[Parcel]:
@@ -42,6 +53,28 @@ def unpack(parcel: Parcel, folder: Path, draft: Path) -> None:
         if is_last:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             draft.replace(folder / name)
+
+
+class Delivery:
+    """What a step made, as it arrives. As on one host, a case's files are kept only if all of them fit."""
+
+    def __init__(self, folder: Path, names: tuple[str, ...], artifacts: str) -> None:
+        self._folder = folder
+        self._stale = names  # what a lost node may have begun to send
+        self._artifacts = artifacts
+        self._keeps_artifacts = True
+        self._draft = folder / f".partial-{secrets.token_hex(8)}"
+
+    def take(self, parcel: Parcel) -> None:
+        folder, rest = self._folder, parcel.without(self._artifacts)
+        if self._keeps_artifacts and rest != parcel and not has_room(folder, parcel.size, len(parcel.pieces)):
+            self._keeps_artifacts, self._stale = False, (*self._stale, self._artifacts, self._draft.name)
+        discard(folder, self._stale)
+        self._stale = ()
+        unpack(parcel if self._keeps_artifacts else rest, folder, self._draft)
+
+    def close(self) -> None:
+        self._draft.unlink(missing_ok=True)
 
 
 def discard(folder: Path, names: Iterable[str]) -> None:

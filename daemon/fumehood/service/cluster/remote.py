@@ -3,9 +3,8 @@
 import asyncio
 import itertools
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -17,7 +16,7 @@ from fumehood.devices import choice
 from fumehood.engine.root import Root
 from fumehood.engine.work import Node, Step
 from fumehood.errors import HarnessError, NodeLost, ProbeFailed
-from fumehood.service.cluster.parcels import Parcel, discard, pack, unpack
+from fumehood.service.cluster.parcels import Delivery, pack
 from fumehood.service.cluster.station import Reply, Station, code_digest
 
 _BEAT, _PATIENCE, _START_PATIENCE = 2.0, 30.0, 120.0  # seconds
@@ -47,11 +46,13 @@ class RemoteNode(Node):
         variables = {name: os.environ[name] for name in (choice.ALLOWED, choice.LOCK_CLOCKS) if name in os.environ}
         try:
             async with asyncio.timeout(_START_PATIENCE):
-                if await self._actor.greet.remote() != code_digest():
+                if await self.call("greet") != code_digest():
                     raise HarnessError("its code differs from the coordinator's.")
-                host, self.jobs = await self._actor.start.remote(cpus, jobs, variables)
-        except (RayError, TimeoutError, HarnessError) as error:
-            self.fault, self.jobs = ProbeFailed(f"fumehood did not start there: {_last_line(error)}\n", _INSTALL), 1
+                host, self.jobs = await self.call("start", cpus, jobs, variables)
+        except (NodeLost, TimeoutError):
+            self.lose("Its station did not start.")
+        except HarnessError as error:
+            self.fault, self.jobs = ProbeFailed(f"fumehood did not start there: {error.cause}\n", _INSTALL), 1
         else:
             self.cpu, self.cores, self.most_held = host["cpu"], host["cores"], 2 * self.jobs
 
@@ -80,9 +81,9 @@ class RemoteNode(Node):
                 await asyncio.wait([reply, self.lost], return_when=asyncio.FIRST_COMPLETED)
                 if not self.fault:
                     return reply.result()
-            except RayTaskError as error:
-                raise HarnessError(f"{self.name}: {_last_line(error)}", "Check its free disk space.") from None
             except RayError as error:
+                if isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False):
+                    raise HarnessError(_last_line(error), f"See Ray's logs on {self.name}.") from None
                 self.lose(_last_line(error))
             finally:
                 reply.cancel()
@@ -94,8 +95,8 @@ class RemoteNode(Node):
 
     def release(self, root: Root) -> None:
         if self._roots.pop(root.id, None):
-            self._closing[root.id] = closing = asyncio.create_task(self._close(root.id))
-            closing.add_done_callback(lambda _: self._closing.pop(root.id, None))
+            self._closing[root.id] = task = asyncio.create_task(self._close(root.id))
+            task.add_done_callback(lambda _: self._closing.pop(root.id, None))
 
     async def stop(self) -> None:
         """No answer is left behind in a root."""
@@ -107,11 +108,9 @@ class RemoteNode(Node):
             await self.call("close", id)
 
     async def _perform(self, root: Root, step: Step) -> Any:
-        try:
-            await self._await_files(root, step)
-            return None if step.task.abandoned.is_set() else await self._run(root, step)
-        except OSError as error:
-            raise HarnessError(f"{error}.", "Check the coordinator's free disk space.") from None
+        """An OSError is the coordinator's own, and says nothing of the node."""
+        await self._await_files(root, step)
+        return None if step.task.abandoned.is_set() else await self._run(root, step)
 
     async def _await_files(self, root: Root, step: Step) -> None:
         sent = self._roots.get(root.id)
@@ -124,8 +123,8 @@ class RemoteNode(Node):
             sent.result()
 
     async def _send(self, root: Root) -> None:
-        if closing := self._closing.get(root.id):  # it is being resumed
-            await asyncio.wait([closing])
+        if earlier := self._closing.get(root.id):  # it is being resumed
+            await asyncio.wait([earlier])
         async with self._sending:
             digests = [name for name in os.listdir(root.blobs.folder) if not name.startswith(".")]
             if lacking := await self.call("open", root.id, root.plan.read_bytes(), digests):
@@ -139,24 +138,17 @@ class RemoteNode(Node):
         reply: Reply = await self.call("perform", root.id, number, function, args, step.makes, step.siblings)
         for fault in reply.faults:
             step.task.on_fault(*fault)
-        parcel, draft = reply.parcel, root.path / f".partial-{id(self):x}-{number}"
-        try:
-            if parcel.pieces:
-                await asyncio.to_thread(_replace, root, step, parcel, draft)
-            while not parcel.is_last:
+        with closing(Delivery(root.path, step.makes, f"cases/{step.case}")) as delivery:
+            parcel = reply.parcel
+            while parcel.pieces:
+                await asyncio.to_thread(delivery.take, parcel)
+                if parcel.is_last:
+                    break
                 parcel = await self.call("fetch", root.id, number)
-                await asyncio.to_thread(unpack, parcel, root.path, draft)
-        finally:
-            draft.unlink(missing_ok=True)
         if isinstance(reply.value, Exception):
             raise reply.value
         return reply.value
 
 
-def _replace(root: Root, step: Step, first: Parcel, draft: Path) -> None:
-    discard(root.path, step.makes)  # what a lost node had begun to send
-    unpack(first, root.path, draft)
-
-
 def _last_line(error: Exception) -> str:
-    return text.printable(str(error).strip().rpartition("\n")[2])[:500] or "it took too long."
+    return text.printable(str(error).strip().rpartition("\n")[2])[:500]

@@ -21,7 +21,9 @@ from fumehood.defaults import DEFAULT_STATE
 from fumehood.devices.host import boot_id, describe_host
 from fumehood.engine.root import Root, State
 from fumehood.errors import HarnessError, InputError
-from fumehood.kernels.plan import Plan, spellings
+from fumehood.files.tree import spellings
+from fumehood.kernels import execute
+from fumehood.kernels.plan import Plan
 from fumehood.results.common import ProbeReport
 from fumehood.sandbox.backends import sweep
 from fumehood.sandbox.kinds import SandboxKind
@@ -83,7 +85,7 @@ class Station:
         self._secrets = ray_secrets()
         self._sweep = cache(sweep)
         self._next_tidy = 0.0
-        self._workers = Workers(jobs or min(most_jobs, describe_host()["cores"]), "fumehood.kernels.execute")
+        self._workers = Workers(jobs or min(most_jobs, describe_host()["cores"]), execute.__name__)
         return describe_host(), self._workers.count
 
     async def beat(self) -> None:
