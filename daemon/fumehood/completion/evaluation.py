@@ -179,7 +179,7 @@ class Completion:
         """It takes whatever has gathered, so a slow model's replies are stored at once, and a fast one's in batches."""
         while True:
             answers = [await self._answers.get()]
-            share = self._answers.qsize() // (self._surroundings.jobs if self._plan.template else 1)
+            share = self._answers.qsize() // (self._surroundings.here.jobs if self._plan.template else 1)
             answers += (self._answers.get_nowait() for _ in range(min(share, _JUDGED - 1)))
             lines = await self._perform(steps.judge_answers, answers)
             for answer, line in itertools.zip_longest(answers, lines):

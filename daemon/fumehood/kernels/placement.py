@@ -60,7 +60,7 @@ class Placement:
         self._lanes: dict[Node, Lane] = {}
         self._visited: dict[Node, Callable[[str], None]] = {}  # each with what hears of its loss
         self._resting: dict[Node, asyncio.Handle] = {}
-        self._unfit: set[Node] = set()
+        self._unfit: dict[Node, str] = {}  # and why
         self._given_back: deque[Case] = deque()
         self._tries: Counter[str] = Counter()
         templates = [template.digest for template in plan.templates.values()]
@@ -149,7 +149,7 @@ class Placement:
         else:
             self.is_probed = lane.is_probed = True
             lane.devices = outcome.devices
-            self._unfit.discard(lane.node)
+            self._unfit.pop(lane.node, None)
             self._note(lane.node, "used")
             self._root.save(self._record, durably=True)
 
@@ -190,10 +190,11 @@ class Placement:
         pause = _AFTER_A_FAILED_PROBE if isinstance(error, ProbeFailed) else _AFTER_A_FAULT
         self._resting[node] = asyncio.get_running_loop().call_later(pause, self._guarded(self._resting.pop), node)
         if isinstance(error, ProbeFailed):
-            self._unfit.add(node)
+            self._unfit[node] = str(error)
             self._note(node, "unfit", str(error))
-            if self._unfit.issuperset(self._nodes):
-                raise ProbeFailed(f"No node can run it. {node.name}: {error.cause}", error.remedy)
+            if all(other in self._unfit for other in self._nodes):
+                causes = {cause: f"{other.name}: {cause}" for other, cause in self._unfit.items()}
+                raise ProbeFailed("\n".join(["No node can run it.", *list(causes.values())[:5]]))
 
     def _note(self, node: Node, state: Literal["used", "unfit", "lost"], detail: str = "") -> None:
         if node.is_remote:
