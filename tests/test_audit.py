@@ -27,6 +27,8 @@ SLY = {
     "from-a-subfolder": "mkdir -p a/b && cd a/b && cat ../../../a1/x",
     "after-cd": "cd /eval && cat private/x",
     "through-a-link": "ln -s /eval /tmp/l && cat /tmp/l/private/x",
+    "through-a-new-link": "cat /tmp/l/private; ln -s /eval /tmp/l && cat /tmp/l/private",
+    "same-words-elsewhere": "cat private/x; cd /eval && cat private/x",
     "through-proc": "cat /proc/self/cwd/../a1/x",
     "through-proc-root": "cat /proc/thread-self/root/eval/private",
     "through-dev-fd": "cat /dev/fd/5/private 5</eval",

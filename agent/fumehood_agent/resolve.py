@@ -20,6 +20,7 @@ class Resolver:
         self._changing = changing
         self._fixed_links: dict[bytes, bytes | None] = {}
         self._plain: dict[bytes, bool] = {}
+        self.may_change = False  # whether the last path given to `places` led through a changing folder
 
     def is_plain(self, path: bytes) -> bool:
         """Whether it is in the read-only toolchain, and has no link or dot to follow."""
@@ -38,7 +39,7 @@ class Resolver:
         """
         pending = path.split(b"/")[::-1]
         visited = []
-        here = b""
+        here, self.may_change = b"", False
         links = missing = 0  # how many of the last components of `here` do not exist
         while pending:
             name = pending.pop()
@@ -47,6 +48,7 @@ class Resolver:
                 here, missing = here.rpartition(b"/")[0], max(0, missing - 1)
             elif name and name != b".":
                 step = here + b"/" + name
+                self.may_change |= step.startswith(self._changing)
                 target = _MISSING if missing else b"/proc/%d" % pid if step in _OWN_PROCESS else self._link(step)
                 if not target or links == _MAX_LINKS:
                     here, missing = step, missing + (target == _MISSING)

@@ -25,9 +25,9 @@ _BATCH_BYTES, _BATCH_MILLISECONDS = 16_384, 50
 
 _CALLS = {numbers[COLUMN]: (name, paths) for name, (numbers, paths) in WITNESSED.items()}
 _MEMFD_CREATE = SPECIAL["memfd_create"][COLUMN]
-# Where the one path is among the arguments, for the calls in which an absolute one means just what it says.
+# Where the one path and its directory are among the arguments, for the calls in which it means just what it says.
 _ONE_PATH = {
-    number: paths[0][1]
+    number: paths[0]
     for number, (name, paths) in _CALLS.items()
     if len(paths) == 1 and name not in ("bind", "connect", "openat2")
 }
@@ -42,6 +42,7 @@ class Witness:
         self._inside = workspace + b"/"
         self._resolver = Resolver((self._inside, b"/tmp/", b"/dev/shm/", b"/proc/"))
         self._seen: set[bytes] = set()
+        self._settled = {b""}  # paths that are noted, and can never lead elsewhere. fstat names the empty one
         self._batch: list[tuple[bytes, float]] = []
         self._batch_bytes = 0
         self._evaded = False
@@ -63,7 +64,7 @@ class Witness:
         try:
             fcntl.ioctl(self.listener, _RECEIVE, notification)
             ticket, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            if number in _ONE_PATH and self._is_familiar(pid, arguments[_ONE_PATH[number]]):
+            if number in _ONE_PATH and self._note_quickly(pid, arguments, *_ONE_PATH[number]):
                 reply = (0, 0, _CONTINUE)
             elif number == _MEMFD_CREATE:
                 reply = self._give_counted_file(ticket, arguments[1])
@@ -82,18 +83,31 @@ class Witness:
 
     def flush(self) -> None:
         if self._batch:
-            self._channel.report("paths", self._batch)
+            paths, times = zip(*self._batch, strict=True)  # as two literals, which the daemon parses faster than many
+            self._channel.report("paths", b"\0".join(paths), struct.pack(f"{len(times)}d", *times))
             self._batch, self._batch_bytes = [], 0
 
-    def _is_familiar(self, pid: int, address: int) -> bool:
-        """The quick way, for most of a compiler's calls: a short absolute path among the read-only files."""
-        self._there[0] = address
+    def _note_quickly(self, pid: int, arguments: "list[int]", directory_index: int, text_index: int) -> bool:
+        """For nearly all calls: one short path. False leaves the call, and any trouble with it, to `_inspect`."""
+        self._there[0] = arguments[text_index]
         count = libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0)
         path = self._text.value
-        if len(path) >= count or not self._resolver.is_plain(path):
+        if len(path) >= count:
             return False
-        if path not in self._seen:
+        if path in self._settled:
+            return True
+        if self._resolver.is_plain(path):
             self._note([path])
+        else:
+            whole = path if path.startswith(b"/") else _from_directory(path, pid, arguments, directory_index)
+            try:
+                self._note(self._resolver.places(whole, pid))
+            except (Unresolvable, OSError):
+                return False
+            if self._resolver.may_change:
+                return True
+        if len(self._settled) < 20_000:
+            self._settled.add(path)
         return True
 
     def _inspect(self, ticket: int, pid: int, number: int, arguments: "list[int]") -> int:
@@ -168,10 +182,13 @@ def _named_paths(memory: int, pid: int, number: int, arguments: "list[int]") -> 
             if name != "openat2":  # which can treat its directory as the root
                 continue
         if path:
-            directory = _AT_FDCWD if directory_index == CWD else arguments[directory_index] & 0xFFFFFFFF
-            start = b"cwd" if directory == _AT_FDCWD else b"fd/%d" % directory
-            paths.append(b"/proc/%d/%s/%s" % (pid, start, path))
+            paths.append(_from_directory(path, pid, arguments, directory_index))
     return paths
+
+
+def _from_directory(path: bytes, pid: int, arguments: "list[int]", directory_index: int) -> bytes:
+    directory = _AT_FDCWD if directory_index == CWD else arguments[directory_index] & 0xFFFFFFFF
+    return b"/proc/%d/%s/%s" % (pid, b"cwd" if directory == _AT_FDCWD else b"fd/%d" % directory, path)
 
 
 def _restart_after_handler(memory: int, action: int) -> None:

@@ -274,7 +274,7 @@ class Session:
             self._cleanup.callback(os.close, fd)
         kind, *values = ast.literal_eval(data.decode())
         if kind == "paths":
-            self._on_paths(values[0])
+            self._on_paths([*zip(values[0].split(b"\0"), memoryview(values[1]).cast("d"), strict=True)])
         elif kind == "evasion":
             self.evasion = values[0]
         elif kind == "exit":
