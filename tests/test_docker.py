@@ -48,7 +48,7 @@ def test_a_container_is_locked_down_and_a_restart_removes_orphans(harness, engin
         daemon.start()
         assert orphan not in containers(engine, harness)
         assert client.wait(id).summary.correct == 1
-        assert containers(engine, harness) == []
+        wait_for(lambda: not containers(engine, harness))
 
 
 def test_an_engine_that_is_down_fails_the_probe(harness):

@@ -35,6 +35,7 @@ HOLDS = {
     "no-descriptors": 'test "$(echo $(ls /proc/self/fd))" = "0 1 2 3"',
     "keeps-its-core": "taskset ffffffff nproc | grep -x 1",
     "loopback-only": 'test "$(grep -o "^ *[a-z0-9]*:" /proc/net/dev | tr -d " " | grep -v -e tunl -e sit -e gre -e vti -e tnl -e erspan)" = lo:',
+    "loopback-works": python("import socket; s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname())"),
     "no-vsock": python("assert libc.socket(40, 1, 0) == -1"),
     "no-io-uring": python("assert libc.syscall(425, 1, ctypes.create_string_buffer(200)) == -1"),
     "stays-readable": python("assert libc.prctl(4, 0, 0, 0, 0) == -1"),

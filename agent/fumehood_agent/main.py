@@ -9,7 +9,7 @@ import select
 import sys
 import time
 
-from fumehood_agent.channel import Channel, receive_packet
+from fumehood_agent.channel import Channel, receive_packet, send_packet
 from fumehood_agent.confine import confine, hide_from_children
 from fumehood_agent.counters import counters
 from fumehood_agent.freezer import Freezer, list_threads, signal_everyone
@@ -197,7 +197,19 @@ def main(path: str = "", cores: str = "") -> None:
         connection.connect(path)
         os.dup2(connection.fileno(), 0)
         connection.close()
+        announce_birth()
     serve()
+
+
+def announce_birth() -> None:
+    """With a descriptor of this process, by which the daemon learns that the whole sandbox is dead."""
+    channel = _socket.socket(fileno=0)
+    try:
+        send_packet(channel, b"born", (own := os.pidfd_open(1),))
+        os.close(own)
+    except (OSError, AttributeError):  # gVisor, or an image's Python that was built without it
+        send_packet(channel, b"born")
+    channel.detach()
 
 
 def serve() -> None:

@@ -10,8 +10,8 @@ import marshal
 import os
 
 from fumehood_agent import enclose
-from fumehood_agent.channel import receive_packet, send_packet
-from fumehood_agent.main import serve
+from fumehood_agent.channel import receive_packet
+from fumehood_agent.main import announce_birth, serve
 
 
 def main(*modules: str) -> None:
@@ -49,10 +49,7 @@ def _become_agent(fds: "list[int]", ids: "tuple[int, int]", furniture: "list[obj
         os.dup2(fds[0], 0)  # the new agent's channel replaces ours
         os.dup2(fds[1], 2)
         os.closerange(3, 1024)
-        channel = _socket.socket(fileno=0)
-        send_packet(channel, b"born", (own := os.pidfd_open(1),))
-        os.close(own)
-        channel.detach()
+        announce_birth()
         enclose.keep_ids(*ids)
         enclose.furnish(*furniture)  # type: ignore[arg-type]
         enclose.drop_privilege()

@@ -8,26 +8,30 @@ import socket
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import docker
 import docker.errors
 import docker.types
+from docker.transport.unixconn import UnixHTTPConnection
 
 from fumehood import cancellation, text
 from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.files.atomic import opened
 from fumehood.files.tree import digest_of
-from fumehood.sandbox.contract import Image, Spec, agent_command
+from fumehood.sandbox import first_process
+from fumehood.sandbox.contract import RUNTIME, Image, Spec, agent_command
 from fumehood.sandbox.staging import SANDBOX_UID
 from fumehood.sandbox.toolchain import root_links
 
 STATE_LABEL, OWNER_LABEL = "fumehood.state", "fumehood.owner"
 _CHANNEL = "/opt/channel"
 _START_PATIENCE = _RESTART_PATIENCE = 60.0
+_DEATH_PATIENCE = 1.0
 _REMEDY = "Start the Docker engine, and check DOCKER_HOST and that this user may open its socket."
 
 
@@ -46,11 +50,12 @@ class Docker:
         self._sockets = state / "cache"
         self._has_answered = self._has_swept = False
         self._unremoved: set[str] = set()
+        self._removal: tuple[str, UnixHTTPConnection] | None = None
+        self._address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
 
     @cached_property
     def api(self) -> docker.APIClient:
-        address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
-        if not address.startswith("unix://"):
+        if not (address := self._address).startswith("unix://"):
             raise HarnessError(f"DOCKER_HOST is {address}.", "The engine must be on this host, at a unix:// address.")
         return docker.APIClient(address, version="auto", timeout=120)
 
@@ -114,6 +119,21 @@ class Docker:
                 raise
         self._unremoved.discard(container)
 
+    def remove_meanwhile(self, container: str) -> None:
+        """For one whose processes are dead. The SDK would wait for the answer; this reads it when the next one ends."""
+        if self._removal:
+            (name, connection), self._removal = self._removal, None
+            with closing(connection), suppress(OSError, HTTPException):
+                self._unremoved.add(name)
+                if connection.getresponse().status in (204, 404, 409):
+                    self._unremoved.discard(name)
+        connection = UnixHTTPConnection("", self._address.removeprefix("unix://"), self.api.timeout)
+        try:
+            connection.request("DELETE", f"/v{self.api.api_version}/containers/{container}?force=1&v=1")
+            self._removal = container, connection
+        except OSError:
+            self._unremoved.add(container)
+
     @property
     def labels(self) -> dict[str, str]:
         return {STATE_LABEL: str(self._state), OWNER_LABEL: _identity(os.getpid())}
@@ -153,6 +173,7 @@ class Container:
                 engine.api.start(self._name)
                 self._await_agent(listener)
                 self.channel, _ = listener.accept()  # the only connection: it closes before any command runs
+                self._agent = first_process.await_birth(self.channel, _START_PATIENCE)
             except BaseException:
                 with suppress(HarnessError):
                     self._remove()
@@ -169,6 +190,10 @@ class Container:
 
     def stop(self) -> None:
         self.channel.close()
+        agent, self._agent = self._agent, None
+        if agent is not None and first_process.kill(agent, _DEATH_PATIENCE) and self._name:
+            self._engine.remove_meanwhile(self._name)
+            self._name = None
         self._remove()
 
     def explain_failure(self) -> tuple[str, str]:
@@ -189,6 +214,7 @@ def _settings(engine: Docker, spec: Spec, room: int, channel: Path, owner: int |
     toolchain, limits = spec.toolchain, spec.limits
     uid, gid = (os.geteuid(), os.getegid()) if owner is None else (owner, owner)
     binds = [*(mount for mount in spec.mounts if not mount.target.startswith("/sys/")), (str(channel), _CHANNEL)]
+    binds += [(f"{source}/etc/hosts", "/etc/hosts") for source, target in spec.mounts if target == RUNTIME]
     binds += [("/dev/null", mask.target) for mask in spec.masks if not mask.is_folder]
     # Docker offers these, or would make them writable without a limit.
     hidden = ["/dev/mqueue", *toolchain.volumes, *(mask.target for mask in spec.masks if mask.is_folder)]
@@ -220,6 +246,7 @@ def _settings(engine: Docker, spec: Spec, room: int, channel: Path, owner: int |
         "user": f"{uid}:{gid}",
         "working_dir": spec.workspace,
         "hostname": "fumehood",
+        "network_disabled": True,  # it still gets a loopback of its own, without a second start of dockerd to set it up
         "environment": {"LC_ALL": "C"},
         "healthcheck": {"test": ["NONE"]},
         "labels": engine.labels,

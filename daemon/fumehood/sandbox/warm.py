@@ -3,7 +3,6 @@
 import marshal
 import os
 import select
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,8 +10,9 @@ from contextlib import suppress
 from fumehood import text
 from fumehood.errors import HarnessError
 from fumehood.files.tree import is_within
+from fumehood.sandbox import first_process
 from fumehood.sandbox.contract import Process, Spec
-from fumehood_agent.channel import receive_packet, send_packet
+from fumehood_agent.channel import send_packet
 
 _PATIENCE = 120.0
 _MOST_PARENTS = 6  # a case uses four at most
@@ -64,7 +64,6 @@ class Child:
         self.channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._errors: int | None = os.memfd_create("errors")
         self._said = b""
-        self._agent: int | None = None
         replaced = ("/tmp", "/dev") if spec.device else ("/tmp", "/dev/shm")
         visible = sorted(target for _, target in spec.mounts + spec.nodes)
         kept = [path for path in visible if any(is_within(path, folder) for folder in replaced)]
@@ -74,9 +73,7 @@ class Child:
         request = [*os.sched_getaffinity(0)], spec.workspace, room, kept, masks, bool(spec.device)
         with far_end, suppress(ConnectionError):
             send_packet(parent.channel, marshal.dumps(request, 2), (far_end.fileno(), self._errors))
-        with suppress(ConnectionError):
-            if select.select([self.channel], [], [], _PATIENCE)[0]:
-                self._agent = next(iter(receive_packet(self.channel)[1]), None)
+        self._agent = first_process.await_birth(self.channel, _PATIENCE)
         if self._agent is None:
             raise HarnessError(*self.explain_failure())
 
@@ -84,10 +81,7 @@ class Child:
         if self._errors is None:
             return
         if self._agent is not None:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._agent, signal.SIGKILL)
-            select.select([self._agent], [], [])  # PID 1 ends only once its namespace is empty
-            os.close(self._agent)
+            first_process.kill(self._agent)
         self.channel.close()
         self._said = os.pread(self._errors, 1 << 16, 0)
         os.close(self._errors)
