@@ -21,7 +21,7 @@ def main() -> None:
         state = ("--state", Path(folder, "state"))
         commands = {"--help": (), "list": state, "show last": state, "show last --json": state}
         measures = [partial(milliseconds, *FUMEHOOD, *name.split(), *more) for name, more in commands.items()]
-        grpc, *ours = alternate(20, partial(milliseconds, sys.executable, "-c", "import grpc"), *measures)
+        grpc, *ours = alternate(15, partial(milliseconds, sys.executable, "-c", "import grpc"), *measures)
     for name, took in zip(commands, ours, strict=True):
         row(f"fumehood {name}", took, "import grpc", grpc, "ms", most=2)
 

@@ -17,6 +17,7 @@ from fumehood.completion.cuts import Cutter
 from fumehood.completion.judge import judge
 from fumehood.completion.tree import Source, python_error
 
+CONCURRENCY = "8"
 PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); \
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"
 
@@ -29,7 +30,7 @@ async def send(session, lines):
 async def main():
     async with aiohttp.ClientSession() as session:
         with open(sys.argv[2]) as lines:
-            await asyncio.gather(*(send(session, lines) for _ in range(8)))
+            await asyncio.gather(*(send(session, lines) for _ in range(int(sys.argv[3]))))
 asyncio.run(main())
 """
 
@@ -71,19 +72,21 @@ def whole_command(files: list[bytes], counts: list[int]) -> None:
         project, sent = write(Path(folder, "project"), texts), Path(folder, "sent.jsonl")
         for count in counts:
             command = [*FUMEHOOD, "complete", project, "--state", Path(folder, "state"), "--json", "--url", url]
-            command = [sys.executable, "-c", PEAK, *command, "--rounds", str(count)]
+            command = [sys.executable, "-c", PEAK, *command, "--rounds", str(count), "--concurrency", CONCURRENCY]
             bodies.clear()
             began = time.perf_counter()
             peak = int(subprocess.run(command, capture_output=True, check=True).stdout)
             ours = count / (time.perf_counter() - began)
             sent.write_text("\n".join(map(json.dumps, bodies[-count:])))
-            bare = count / timed(partial(subprocess.run, [sys.executable, "-c", BARE, url, sent], check=True))
+            bare = count / timed(
+                partial(subprocess.run, [sys.executable, "-c", BARE, url, sent, CONCURRENCY], check=True)
+            )
             row(f"{count:,} rounds through HTTP, in {peak} MB", ours, "a bare client", bare, "a second", least=0.7)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, nargs="*", default=[10_000, 100_000])
+    parser.add_argument("--rounds", type=int, nargs="*", default=[100_000])
     counts, files = parser.parse_args().rounds, python_files()
     print(f"{len(files)} Python files of 7 to 9 KB")
     on_one_core(files, 20)

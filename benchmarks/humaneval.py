@@ -26,7 +26,7 @@ assert evaluate_functional_correctness("single-line", sys.argv[2], [1], int(sys.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="of openai/human-eval-infilling")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     given = parser.parse_args()
     file = given.checkout / "data/HumanEval-SingleLineInfilling.jsonl.gz"
     tasks = [json.loads(line) for line in gzip.decompress(file.read_bytes()).splitlines()]

@@ -32,7 +32,7 @@ def report(name: str, job: Callable[[], int], repeats: int, own: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=50)
+    parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--sandbox", default="bubblewrap")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -40,9 +40,12 @@ def main() -> None:
         snapshot, cases = write(Path(folder, "snapshot"), SNAPSHOT), write(Path(folder, "cases"), CASES)
         address = f"unix:{state}/fumehood.sock"
 
-        def by_inbox() -> int:
+        def by_inbox(renamed: bool) -> int:
             name = f"{time.time_ns()}.json"
-            (state / "inbox" / name).write_text(json.dumps({"snapshot": str(snapshot), "cases": str(cases)}))
+            written = state / "inbox" / (f".{name}" if renamed else name)
+            written.write_text(json.dumps({"snapshot": str(snapshot), "cases": str(cases)}))
+            if renamed:
+                written.rename(state / "inbox" / name)
             while not (state / "outbox" / name).exists():
                 time.sleep(0.002)
             return json.loads((state / "outbox" / name).read_text())["summary"]["correct"]
@@ -64,7 +67,8 @@ def main() -> None:
                 for name, job in {
                     "client, registered case set": lambda: client.score([SNAPSHOT], "nothing")[0].summary.correct,
                     "client, two folders": lambda: client.score([snapshot], cases)[0].summary.correct,
-                    "inbox": by_inbox,
+                    "inbox, renamed into place": lambda: by_inbox(renamed=True),
+                    "inbox, written in place": lambda: by_inbox(renamed=False),
                     "fumehood run --server": by_command,
                 }.items():
                     report(name, job, arguments.repeats, own)

@@ -93,9 +93,11 @@ def ours(count: int, sandbox: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=2000, help="a tenth as many run on Docker")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--inspect", metavar="PYTHON", help="one that has inspect-ai; it needs Docker 25 with compose")
+    parser.add_argument("--cases", type=int, default=1000, help="a tenth as many run on Docker")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument(
+        "--inspect", metavar="PYTHON", help="one with inspect-ai, which needs Docker 24.0.6 and compose"
+    )
     given = parser.parse_args()
     count, few = given.cases, given.cases // 10
     with docker_engine():

@@ -7,7 +7,7 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 def printable(text: str) -> str:
     """Escape whatever could steer a terminal or is no valid Unicode. Newlines and tabs stay."""
-    if text.isprintable():
+    if text.isprintable() or text.replace("\n", "").replace("\t", "").isprintable():
         return text
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char)[0] == "C" and char not in "\n\t" else char for char in text
