@@ -5,6 +5,7 @@ token, no comment and no other block.
 """
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from fumehood.completion.tree import Block, Source
 Range = tuple[int, int]
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_ATOMS = ("string", "char_literal", "character_literal", "regex", "jsx_text", "preproc_arg")
+_ATOM = re.compile("string|char_literal|character_literal|regex|jsx_text|preproc_arg")
 STATEMENTS = ("_statement", "_declaration", "_definition", "_item")
 _REACH = 12  # how many tokens before its child a span may begin
 _TRIES = 40
@@ -148,7 +149,7 @@ class Cutter:
                     pending.append((node, len(items)))
                 if node.id in self._ids:
                     items.append(_Item(node.start_byte, node.end_byte, ""))
-                elif node.child_count and not any(atom in kind for atom in _ATOMS):
+                elif node.child_count and not _ATOM.search(kind):
                     pending += ((child, -1) for child in reversed(node.children))
                 elif self._source.data[node.start_byte : node.end_byte].strip():
                     items.append(_Item(node.start_byte, node.end_byte, kind))

@@ -28,6 +28,7 @@ from fumehood.sandbox.probe import raise_if_failed
 from fumehood.workers import Task
 
 _READ, _JUDGED = 256, 64  # the most rounds in one task
+_GATHERING = 0.02  # seconds in which more replies may join a task, whose own cost is that of a few rounds
 _AHEAD = 1024  # how far asking may run ahead of the oldest round that is not stored
 _MOST_ERRORS_IN_A_ROW = 25
 _FROM_ASKING = {
@@ -179,6 +180,8 @@ class Completion:
         """It takes whatever has gathered, so a slow model's replies are stored at once, and a fast one's in batches."""
         while True:
             answers = [await self._answers.get()]
+            if self._answers.qsize() < _JUDGED and not self._plan.template:
+                await asyncio.sleep(_GATHERING)
             share = self._answers.qsize() // (self._surroundings.here.jobs if self._plan.template else 1)
             answers += (self._answers.get_nowait() for _ in range(min(share, _JUDGED - 1)))
             lines = await self._perform(steps.judge_answers, answers)
