@@ -36,7 +36,7 @@ def holdings(daemon):
     family = descendants(pid, "")
     # Idempotency keys outlive their evaluations until the next upkeep.
     kept = [path for path in state.rglob("*") if state / "keys" not in path.parents]
-    with suppress(FileNotFoundError, ProcessLookupError):
+    with suppress(OSError):
         return {
             "MB of the daemon": megabytes(pid),
             "MB of its largest worker": max(map(megabytes, workers(daemon))),
@@ -44,7 +44,8 @@ def holdings(daemon):
             "threads": sum(status(one, "Threads") for one in family),
             "processes": len(family),
             "mounts": sum(_mounts(one, daemon.harness) for one in family),
-            "cgroups": len({Path(f"/proc/{one}/cgroup").read_text() for one in family}) + _abandoned_cgroups(),
+            "cgroups": len({Path(f"/proc/{one}/cgroup").read_text() for one in family})
+            + _abandoned_cgroups(daemon.harness),
             "containers": len(containers(daemon.harness)),
             "files": len(kept),
             "bytes on disk": sum(path.lstat().st_size for path in kept if not path.is_dir()),
@@ -63,7 +64,9 @@ def _mounts(pid, harness):
     return sum(any(place in line for place in (str(harness.folder), "/run/fumehood", *engine)) for line in lines)
 
 
-def _abandoned_cgroups():
+def _abandoned_cgroups(harness):
     """A container's, with nothing in it."""
+    if harness.sandbox != "docker":
+        return 0
     folders = (folder for folder, _, _ in os.walk("/sys/fs/cgroup") if re.search("[0-9a-f]{64}", folder))
     return sum(not Path(folder, "cgroup.procs").read_text() for folder in folders)

@@ -87,6 +87,7 @@ def check_load(harness, soak, snapshot, size, verdict):
         before = wait_for(lambda: holdings(daemon))
         load.large(snapshot, size, verdict, each=min(10, 1 + size // 5000))
         times, waits, tenth = sorted(load.times), sorted(load.waits), len(load.times) // 10
+        load.all_at_once()
         load.delete_all()
         after, peak = settled(daemon, before), megabytes(daemon.process.pid, "VmHWM")
 

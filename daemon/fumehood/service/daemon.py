@@ -33,6 +33,7 @@ from fumehood.workers import Workers
 
 _SERVICE = fumehood_pb2.DESCRIPTOR.services_by_name["Fumehood"].full_name
 _UPKEEP_INTERVAL, _DISK_INTERVAL = 600.0, 10.0
+_MANY = 1000  # cases or rounds
 
 log = structlog.get_logger()
 
@@ -114,8 +115,12 @@ async def _keep_tidy(service: Service) -> None:
     def is_short_of_disk() -> bool:
         return service.quota.spare_disk() < service.config.limits.free_disk
 
-    due = 0.0
+    due, ended = 0.0, asyncio.Event()
+    service.on_end.append(lambda record: ended.set() if record.total >= _MANY else None)
     while True:
+        if ended.is_set():
+            ended.clear()
+            upkeep.release_memory()
         if time.monotonic() >= due or is_short_of_disk():
             try:
                 await asyncio.to_thread(sweep, service.state.path, service.config.sandbox)

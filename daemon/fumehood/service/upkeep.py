@@ -1,5 +1,6 @@
 """Frees space by the operator's policy, and clears up after killed processes."""
 
+import gc
 import os
 import shutil
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from contextlib import suppress
 
 import structlog
 
-from fumehood import clock
+from fumehood import clock, libc
 from fumehood.engine import store
 from fumehood.engine.root import Root, State
 from fumehood.errors import InputError
@@ -46,3 +47,10 @@ def tidy(state: State, retention: Retention, uploads: Uploads, is_short_of_disk:
         with suppress(FileNotFoundError), open(key) as file:
             if now - key.stat().st_mtime > 60 and not (state.evals / file.read().partition(" ")[0]).exists():
                 os.unlink(key)
+
+
+def release_memory() -> None:
+    """What a large evaluation took would otherwise stay ours: it lies in cycles, and then in the allocator's heaps."""
+    gc.collect()
+    with suppress(AttributeError):  # only glibc has this
+        libc.call("malloc_trim", 0)
