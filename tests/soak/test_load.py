@@ -68,8 +68,8 @@ class Load:
 
 
 def settled(daemon, before):
-    """What it holds, once that is no more than `before`, or after a minute."""
-    give_up = time.monotonic() + 60
+    """What it holds, once that is no more than `before`, or after a while."""
+    give_up = time.monotonic() + 30
     while excess(before, now := wait_for(lambda: holdings(daemon))) and time.monotonic() < give_up:
         time.sleep(0.5)
     return now
@@ -79,13 +79,13 @@ def excess(before, now):
     return {name: (before[name], now[name]) for name in now if now[name] > before[name] + SLACK.get(name, 0)}
 
 
-def check_load(harness, soak, snapshot, size, verdict):
+def check_load(harness, soak, snapshot, size, verdict, each):
     with Daemon(harness) as daemon:
         load = Load(daemon, soak)
         load.all_at_once()  # so that every worker, connection and cache exists
         load.delete_all()
         before = wait_for(lambda: holdings(daemon))
-        load.large(snapshot, size, verdict, each=min(10, 1 + size // 5000))
+        load.large(snapshot, size, verdict, each)
         times, waits, tenth = sorted(load.times), sorted(load.waits), len(load.times) // 10
         load.all_at_once()
         load.delete_all()
@@ -115,11 +115,12 @@ def check_load(harness, soak, snapshot, size, verdict):
 def test_load(sandboxed, soak, pytestconfig):
     """Docker starts about five containers a second."""
     usual = soak.size(200, 100_000 if sandboxed.sandbox == "bubblewrap" else 1000)
-    check_load(sandboxed, soak, PASSING, pytestconfig.getoption("soak_cases") or usual, "correct")
+    size = pytestconfig.getoption("soak_cases") or usual
+    check_load(sandboxed, soak, PASSING, size, "correct", each=1 + size // 5000)
 
 
 @pytest.mark.long
 def test_cases_that_need_no_sandbox(harness, soak, pytestconfig):
     """All of their cost is the daemon's own, and the small evaluations must get their turns all the same."""
     size = pytestconfig.getoption("soak_cases") or 100_000
-    check_load(harness, soak, {"snapshot.toml": 'template = "c"'}, size, "invalid")
+    check_load(harness, soak, {"snapshot.toml": 'template = "c"'}, size, "invalid", each=2)

@@ -94,8 +94,9 @@ class Evaluation:
     async def close(self) -> None:
         """Count the proofs that have arrived."""
         self._placement.close()
-        for id in self._positions.keys() - self._finished:
-            self._take_proof(id)
+        for name in os.listdir(self._root.complete) if self.unfinished else ():
+            if (id := name.removesuffix(".json")) in self._positions:
+                self._take_proof(id)
 
     def _published(self, name: str) -> None:
         if self._is_new_case(name):

@@ -23,6 +23,7 @@ from fumehood.workers import Task
 
 # Cases are read only a little ahead, so that memory does not grow with their number.
 READ_AHEAD = 256
+_IN_ONE_TURN = 32  # cases that need no node are finished in the loop, while every other caller waits
 _MOST_TRIES = 3  # on nodes, each of which tries three times. A case that takes nodes down must not take all
 _AFTER_A_FAULT, _AFTER_A_FAILED_PROBE = 5.0, 60.0  # seconds until a node is probed again
 _FAILURE_MEMORY = 10.0  # seconds in which a failed probe also stands for other evaluations like it
@@ -69,7 +70,7 @@ class Placement:
     def next_step(self, node: Node) -> Step | None:
         if not (lane := self._lanes.get(node)):
             return self._probe(node) if node not in self._resting and self._needs_another_node() else None
-        for _ in range(READ_AHEAD):
+        for _ in range(_IN_ONE_TURN):
             if lane.has_step or not self._may_take(lane):
                 break
             case = self._given_back.popleft() if self._given_back else self._cases.next_case()

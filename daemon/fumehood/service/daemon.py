@@ -118,9 +118,8 @@ async def _keep_tidy(service: Service) -> None:
     due, ended = 0.0, asyncio.Event()
     service.on_end.append(lambda record: ended.set() if record.total >= _MANY else None)
     while True:
-        if ended.is_set():
-            ended.clear()
-            upkeep.release_memory()
+        upkeep.release_memory(ended.is_set())
+        ended.clear()
         if time.monotonic() >= due or is_short_of_disk():
             try:
                 await asyncio.to_thread(sweep, service.state.path, service.config.sandbox)

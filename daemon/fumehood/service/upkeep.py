@@ -49,8 +49,9 @@ def tidy(state: State, retention: Retention, uploads: Uploads, is_short_of_disk:
                 os.unlink(key)
 
 
-def release_memory() -> None:
-    """What a large evaluation took would otherwise stay ours: it lies in cycles, and then in the allocator's heaps."""
-    gc.collect()
+def release_memory(after_large_work: bool) -> None:
+    """What an evaluation took would otherwise stay ours: it lies in cycles, and then in the allocator's heaps."""
+    if after_large_work:
+        gc.collect()
     with suppress(AttributeError):  # only glibc has this
         libc.call("malloc_trim", 0)
