@@ -1,6 +1,7 @@
 """What the benchmarks share: writing inputs, running fumehood as a user does, and comparing it with a peer."""
 
 import asyncio
+import compileall
 import json
 import os
 import statistics
@@ -12,7 +13,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import fumehood
+import fumehood_agent
+
 FUMEHOOD = [sys.executable, "-m", "fumehood"]
+
+# As pip does for an installed one, and did for the peers. Under PYTHONDONTWRITEBYTECODE a checkout never gets bytecode.
+for package in (fumehood, fumehood_agent):
+    compileall.compile_dir(package.__path__[0], quiet=1)
 
 
 def write(folder: Path, files: dict[str, str]) -> Path:
