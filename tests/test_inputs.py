@@ -13,7 +13,8 @@ import pytest
 from fumehood.engine.root import State
 from fumehood.errors import InputError
 from fumehood.kernels.options import Options
-from fumehood.kernels.plan import Plan, Request, accept
+from fumehood.kernels.plan import Plan
+from fumehood.kernels.request import Request, accept
 from fumehood.sandbox.template import Templates
 from harness import DOUBLE, write
 

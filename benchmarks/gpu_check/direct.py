@@ -20,8 +20,9 @@ from fumehood.kernels.build import run_build
 from fumehood.kernels.cases import Case
 from fumehood.kernels.execute import recipes_for, run_case
 from fumehood.kernels.options import Options
-from fumehood.kernels.plan import Plan, Request, accept
+from fumehood.kernels.plan import Plan
 from fumehood.kernels.probe import probe_evaluation
+from fumehood.kernels.request import Request, accept
 from fumehood.results.kernels import Proof
 from fumehood.sandbox import probe
 from fumehood.sandbox.contract import RUNTIME, python_command

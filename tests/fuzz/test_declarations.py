@@ -19,7 +19,8 @@ from fumehood.files.schema import parse, validate
 from fumehood.files.shape import MAX_KEY_PARTS
 from fumehood.kernels.cases import Case
 from fumehood.kernels.commands import expand
-from fumehood.kernels.plan import Plan, Request, accept
+from fumehood.kernels.plan import Plan
+from fumehood.kernels.request import Request, accept
 from fumehood.sandbox.template import TemplateDeclaration, Templates
 from fumehood.service.config import Config
 from fumehood.service.inbox import DroppedCompletion, DroppedRequest

@@ -15,7 +15,7 @@ from fumehood.errors import InputError
 if TYPE_CHECKING:
     from fumehood.client import Client
     from fumehood.engine.root import Root
-    from fumehood.kernels.plan import CaseSetInput, SnapshotInput
+    from fumehood.kernels.request import CaseSetInput, SnapshotInput
     from fumehood.results import AnyRecord
     from fumehood.service.cluster.members import Cluster
     from fumehood.workers import Workers
@@ -83,7 +83,7 @@ def evaluate_here(
     from fumehood.engine.root import State
     from fumehood.files.schema import validate
     from fumehood.kernels.options import Options
-    from fumehood.kernels.plan import Request, accept
+    from fumehood.kernels.request import Request, accept
 
     folder, installed, options = State(state), o.installed_templates(templates), validate(Options, choices, "options")
     options = options.model_copy(update={"forbidden": options.forbidden + (cluster.secrets if cluster else [])})

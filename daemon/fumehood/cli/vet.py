@@ -12,7 +12,7 @@ from fumehood.text import printable
 
 if TYPE_CHECKING:
     from fumehood.engine.root import Root
-    from fumehood.kernels.plan import CaseSetInput
+    from fumehood.kernels.request import CaseSetInput
 
 
 def vet(

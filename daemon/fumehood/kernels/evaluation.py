@@ -19,7 +19,8 @@ from fumehood.kernels.cases import Case
 from fumehood.kernels.execute import proof_of, why_invalid
 from fumehood.kernels.expected import check_answers
 from fumehood.kernels.placement import READ_AHEAD, Placement
-from fumehood.kernels.plan import Plan, check_case
+from fumehood.kernels.plan import Plan
+from fumehood.kernels.request import check_case
 from fumehood.results.kernels import CaseResult, Failure, Finished, Proof, Record
 
 log = structlog.get_logger()

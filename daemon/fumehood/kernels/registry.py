@@ -14,7 +14,7 @@ from fumehood.files.atomic import sync_everything
 from fumehood.files.package import Package, Registered
 from fumehood.files.tree import Blobs
 from fumehood.kernels.cases import load_cases
-from fumehood.kernels.plan import check_chosen
+from fumehood.kernels.request import check_chosen
 from fumehood.results.kernels import CaseSetInfo
 
 PREFIX = "@"  # where a path could stand, this marks a registered name

@@ -15,7 +15,7 @@ from fumehood.errors import Busy, Denied, Unavailable, suggestion
 from fumehood.files.package import Registered
 from fumehood.files.permit import Permit
 from fumehood.files.schema import Declaration, validate
-from fumehood.kernels import plan as kernels
+from fumehood.kernels import request as kernels
 from fumehood.kernels.options import Options
 from fumehood.kernels.registry import Registry
 from fumehood.kernels.rerun import Rerun, accept_rerun

@@ -29,8 +29,8 @@ from fumehood.files.atomic import draft_of, sync
 from fumehood.files.drops import Drop, Drops, Watch, is_drop, read_drop
 from fumehood.files.schema import AbsolutePath, absolute_path, validate
 from fumehood.kernels.options import Options
-from fumehood.kernels.plan import CaseSetInput, SnapshotInput
 from fumehood.kernels.registry import PREFIX
+from fumehood.kernels.request import CaseSetInput, SnapshotInput
 from fumehood.results import json_chunks
 from fumehood.results.common import OPERATOR
 from fumehood.service.admission import CompletionChoices

@@ -5,9 +5,7 @@ import hashlib
 import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import grpc
@@ -20,12 +18,12 @@ from fumehood.engine import ledger, store
 from fumehood.engine.root import CLOSE, Root
 from fumehood.errors import Denied, HarnessError, InputError, NotFound, Unauthenticated
 from fumehood.files.atomic import is_disk_full
-from fumehood.files.package import Package, obtain
+from fumehood.files.package import obtain
 from fumehood.files.permit import Permit
-from fumehood.files.schema import absolute_path, validate
+from fumehood.files.schema import validate
 from fumehood.files.tree import Blobs
 from fumehood.kernels.options import Options
-from fumehood.kernels.plan import CaseSetInput, SnapshotInput
+from fumehood.kernels.request import CaseSetInput, SnapshotInput
 from fumehood.kernels.rerun import Rerun
 from fumehood.results import AnyRecord, Finished
 from fumehood.results.common import OPERATOR
@@ -33,6 +31,7 @@ from fumehood.results.kernels import CaseSetInfo
 from fumehood.service.admission import CompletionChoices
 from fumehood.service.core import Accept, Service
 from fumehood.service.credentials import Credentials
+from fumehood.service.inputs import Inputs
 from fumehood.service.quota import disk_full
 from fumehood.v1 import fumehood_pb2 as pb
 from fumehood.v1.fumehood_pb2_grpc import FumehoodServicer
@@ -116,8 +115,8 @@ class Servicer(FumehoodServicer):
             request.options.ClearField("deadline")  # a retry has less time left
 
             def inputs() -> tuple[SnapshotInput, CaseSetInput]:
-                snapshot = {} if options.only_vet else self._snapshot(request.snapshot, caller)
-                return snapshot, self._cases(request.cases, caller)
+                snapshot = {} if options.only_vet else Inputs(self._service, caller).snapshot(request.snapshot)
+                return snapshot, Inputs(self._service, caller).cases(request.cases)
 
             return await self._submit(
                 caller, partial(self._service.admission.kernels, caller, inputs, options), request
@@ -132,7 +131,7 @@ class Servicer(FumehoodServicer):
                 raise InputError("inputs", "there must be from 1 to 100", "Give the files to cut.")
 
             def inputs() -> list[CorpusInput]:
-                return [self._input(given, caller, "inputs") for given in request.inputs]
+                return [Inputs(self._service, caller).files(given, "inputs") for given in request.inputs]
 
             return await self._submit(
                 caller, partial(self._service.admission.completion, caller, inputs, choices), request
@@ -154,32 +153,6 @@ class Servicer(FumehoodServicer):
     async def _submit(self, caller: str, accept: Accept, request: Submission) -> pb.Evaluation:
         fingerprint = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
         return _evaluation(await self._service.submit(caller, accept, request.idempotency_key, fingerprint))
-
-    def _snapshot(self, given: pb.Input, caller: str) -> SnapshotInput:
-        return given.source.encode() if given.HasField("source") else self._input(given, caller, "snapshot")
-
-    def _cases(self, given: pb.Input, caller: str) -> CaseSetInput:
-        if given.HasField("registered"):
-            return self._service.registry.get(given.registered)
-        return self._input(given, caller, "cases")
-
-    def _input(self, given: pb.Input, caller: str, role: str) -> Path | Package | dict[str, bytes]:
-        try:
-            match given.WhichOneof("kind"):
-                case "files":
-                    return dict(given.files.contents)
-                case "path":
-                    return Path(absolute_path(given.path))
-                case "upload":
-                    name = text.printable(given.name)[:200] or role
-                    origin = Path(absolute_path(given.origin)) if given.origin and role == "cases" else None
-                    package = self._service.uploads.get(caller, given.upload)
-                    return replace(
-                        package, name=name, shown_as=Path(name), declaration=given.declaration or None, origin=origin
-                    )
-        except ValueError as error:
-            raise InputError(role, *error.args) from None
-        raise InputError(role, "it is missing, or of a kind that does not fit", "Give `upload`, `files` or `path`.")
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         async with self._call(context) as caller:
@@ -274,7 +247,7 @@ class Servicer(FumehoodServicer):
     def _register(self, request: pb.RegisterCaseSetRequest) -> CaseSetInfo:
         service = self._service
         with service.uploads.scratch() as scratch:
-            given = self._input(request.cases, OPERATOR, "cases")
+            given = Inputs(service, OPERATOR).files(request.cases, "cases")
             return service.registry.register(
                 request.name, obtain(given, "cases", Blobs(scratch), Permit().hiding(service.state.own_paths))
             )
