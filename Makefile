@@ -14,8 +14,10 @@ demo: setup
 	$(BIN)/fumehood run examples/snapshot examples/cases || [ $$? = 1 ]
 	$(BIN)/fumehood report last --output demo.html
 
+# The tests start fumehood hundreds of times, and under PYTHONDONTWRITEBYTECODE each would compile it anew.
 test: lint
-	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/python -m compileall -q daemon agent
+	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 # CASES sets the size of the load, and ONLY chooses tests as pytest's -k does.
 soak: setup-dev
@@ -61,9 +63,11 @@ setup-dev: setup
 	umask 022 && $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet -c requirements.lock -e .
 	touch $@
 
+# pip would compile on one core. Some of torch's files are for later Pythons, and don't compile.
 .venv/installed-dev: .venv/installed
 	echo "Installing the test tools in .venv"
-	umask 022 && $(BIN)/pip install --quiet -c requirements.lock -e '.[dev,transformers]'
+	umask 022 && $(BIN)/pip install --quiet --no-compile -c requirements.lock -e '.[dev,transformers]'
+	umask 022 && $(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 .venv/bin/grpcurl:

@@ -13,6 +13,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+HOLD_CORES = ["test_cli", "test_service", "test_recovery", "test_docker"]
+# These start first, so that no process is left alone with one at the end.
+LONG = [*HOLD_CORES, "test_cluster", "test_complete", "test_templates", "test_sandbox", "test_gpus", "test_cheats"]
+LONG += ["test_audit", "test_referee", "test_doors", "test_runaways", "test_kills", "test_host", "test_load"]
+LONG += ["test_start", "test_complete_execution", "test_manual", "test_importing", "test_probe", "test_reports"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long form of tests/soak and tests/fuzz")
@@ -23,9 +29,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A module stays in one process, with its fixtures. So do those whose cases hold cores until they are told."""
+    items.sort(key=lambda item: LONG.index(item.path.stem) if item.path.stem in LONG else len(LONG))
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        holds_cores = item.path.stem in ("test_cli", "test_service", "test_recovery", "test_docker")
-        item.add_marker(pytest.mark.xdist_group("holds-cores" if holds_cores else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group("holds-cores" if item.path.stem in HOLD_CORES else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +59,10 @@ def sandbox(request):
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """One for all of xdist's processes, so that each template is probed once."""
+    own = tmp_path_factory.getbasetemp()
+    (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache").mkdir(0o700, exist_ok=True)
+    return folder
 
 
 @pytest.fixture(scope="module")

@@ -66,9 +66,12 @@ def booted():
     """The real systemd, with a copy of this installation where the unit can see it."""
     folder = Path(tempfile.mkdtemp(prefix="fumehood-test-", dir="/opt"))
     folder.chmod(0o755)
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
-    subprocess.run([*pip, "-c", REPOSITORY / "requirements.lock", REPOSITORY], check=True, umask=0o022)
+    if lent := os.environ.get("TEST_INSTALLATION"):
+        subprocess.run(["cp", "-a", lent, folder / "venv"], check=True)
+    else:
+        subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
+        subprocess.run([*pip, "-c", REPOSITORY / "requirements.lock", REPOSITORY], check=True, umask=0o022)
     boot = subprocess.Popen([REPOSITORY / "tests/boot-unit", folder, folder / "venv/bin/python"], umask=0o022)
     try:
         init = wait_for(
