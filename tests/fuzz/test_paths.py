@@ -1,6 +1,5 @@
 """The audit's paths: against the kernel's own resolution on real trees of links, and against a simple model."""
 
-import errno
 import os
 import posixpath
 
@@ -41,15 +40,22 @@ def test_the_witness_resolves_a_path_as_the_kernel_does(links, walks):
             end = resolver.places(path := os.fsencode(f"{start}/{walk}"), os.getpid())[-1]
             try:
                 expected = by_the_kernel(path)
-            except OSError as error:  # a failed attempt is followed by name, but a loop has no end
-                expected = end if error.errno == errno.ELOOP else os.path.realpath(path)
-                expected = end if any(map(os.path.islink, [expected, *prefixes(end)])) else expected
-            assert end == expected
+            except OSError:  # a failed attempt is followed by name
+                expected = by_name(path)
+            assert expected in (end, None)
         os.close(fd)
 
 
-def prefixes(path):
-    return [path[:at] for at in range(1, len(path) + 1) if path[at : at + 1] in (b"/", b"")]
+def by_name(path):
+    """Replaces the first link in the path until there is none. A loop has no end."""
+    for _ in range(40):
+        here, parts = b"/", path.split(b"/")
+        while parts and not os.path.islink(here):
+            here = os.path.normpath(os.path.join(here, parts.pop(0)))
+        if not os.path.islink(here):
+            return here
+        path = b"/".join([os.path.join(os.path.dirname(here), os.readlink(here)), *parts])
+    return None
 
 
 @pytest.mark.examples(80)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fumehood.files.tree import parents
 
 _TRAILING_SPACES = re.compile(r"(\\.)|(?<! ) ++\Z")
-_SPELT_OTHERWISE = re.compile(r"\\(.)|\[[!^]?\]?[^\]]*\]?|\\")
+_SPELT_OTHERWISE = re.compile(r"\\(.)|\[([!^]?+)(\]?+(?:\\.|[^\]\\])*)\]|[\\\[]")
 
 _Step = Callable[[str], object] | None  # matches one name; None is `**`
 
@@ -57,12 +57,9 @@ class Patterns:
 
 def _rule(text: str) -> _Rule:
     body = text.removeprefix("!").removesuffix("/")
-    parts = re.sub(r"(\\\\)|\\(?=/)", r"\1", body.removeprefix("/")).split("/")
+    parts = _SPELT_OTHERWISE.sub(_respelt, body.removeprefix("/")).split("/")
     parts += ["*"] * ("/" in body and _is_any_depth(parts[-1]))  # `a/**` is all inside a, and not a itself
-    steps: list[_Step] = [
-        None if _is_any_depth(part) else re.compile(fnmatch.translate(_SPELT_OTHERWISE.sub(_respelt, part))).match
-        for part in parts
-    ]
+    steps: list[_Step] = [None if _is_any_depth(part) else re.compile(fnmatch.translate(part)).match for part in parts]
     return _Rule(steps, "/" in body, text.endswith("/"), text.startswith("!"))
 
 
@@ -74,7 +71,7 @@ def _respelt(match: re.Match[str]) -> str:
     """fnmatch knows neither the backslash nor `[^`."""
     if match[1]:
         return f"[{match[1]}]" if match[1] in "*?[" else match[1]
-    is_backwards = any(first > last for first, last in re.findall("(.)-(.)", match[0][1:-1].lstrip("!^")))
-    if is_backwards or not re.fullmatch(r"\[[!^]?+.+\]", match[0]):
+    if not match[3] or any(first > last for first, last in re.findall("(.)-(.)", match[3])):
         raise ValueError
-    return re.sub(r"^\[\^", "[!", match[0])
+    inside = re.sub(r"\\(.)", r"\1", match[3]).replace("/", "\0")  # no name holds either
+    return f"[{'!' * bool(match[2])}{']' * (']' in inside)}{inside.replace(']', '')}]"

@@ -75,6 +75,12 @@ class SnapshotDeclaration(Declaration):
     template: str | None = None
     kernels: dict[str, Kernel] = Field(default_factory=dict)
 
+    @field_validator("name")
+    @classmethod
+    def _is_one_line(cls, name: str | None) -> str | None:
+        """Or it could add lines of its own to a result in a terminal."""
+        return name and " ".join(name.split())
+
 
 class Snapshot(BaseModel):
     name: str

@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from fumehood.importers.choices import shortlist
+from fumehood.report.figures import percent
 from fumehood.report.terminal import new_table
 from fumehood.results.benchmarks import Row, Scores
 
@@ -35,4 +36,8 @@ def _fullest(row: Row) -> int:
 
 
 def _cells(values: dict[str, float], names: list[str]) -> list[str]:
-    return ["" if name not in values else format(values[name], ".2f" if name == "speedup" else ".1%") for name in names]
+    return ["" if name not in values else _figure(name, values[name]) for name in names]
+
+
+def _figure(name: str, value: float) -> str:
+    return f"{value:.2f}" if name == "speedup" else percent(value)

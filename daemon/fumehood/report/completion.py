@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fumehood.report.console import show_table
 from fumehood.report.document import Cell, Row, Table
-from fumehood.report.figures import duration, figure
+from fumehood.report.figures import duration, figure, percent
 from fumehood.report.terminal import new_table, show_checks
 from fumehood.results.completion import CompletionRecord, CompletionSummary, DatasetInfo, Group, Rate
 
@@ -100,7 +100,11 @@ def show_models(console: Console, records: Sequence[CompletionRecord]) -> None:
 
 
 def _rate(rate: Rate | None) -> Cell:
-    return Cell(f"{rate.rate:.1%} ({rate.interval[0]:.0%} to {rate.interval[1]:.0%})", rate.rate) if rate else Cell("")
+    return (
+        Cell(f"{percent(rate.rate)} ({rate.interval[0]:.0%} to {rate.interval[1]:.0%})", rate.rate)
+        if rate
+        else Cell("")
+    )
 
 
 def measure_table(whole: Group, trimmed: Group | None) -> Table:

@@ -7,10 +7,13 @@ from fumehood.results.kernels import Conduct
 
 Format = Callable[[float], str]
 
+_PREFIXES = ((1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+_ROUNDS_UP = 0.9995  # to 1, in three digits
+
 
 def duration(seconds: float) -> str:
     for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= scale * 0.9995:
+        if seconds >= scale * _ROUNDS_UP:
             return f"{seconds / scale:#.3g}".rstrip(".") + f" {unit}" if seconds < 999 else f"{seconds:.0f} s"
     return f"{seconds * 1e9:.0f} ns"
 
@@ -21,12 +24,12 @@ def times(ratio: float) -> str:
 
 def percent(share: float) -> str:
     """A share that is nearly none or nearly all is not rounded to it."""
-    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if _ROUNDS_UP <= share < 1 else f"{share:.1%}"
 
 
 def per_second(unit: str) -> Format:
     def text(rate: float) -> str:
-        scale, prefix = next((s for s in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if rate >= s[0]), (1, ""))
+        scale, prefix = next((one for one in _PREFIXES if rate >= one[0] * _ROUNDS_UP), (1, ""))
         return f"{rate / scale:#.3g}".rstrip(".") + f" {prefix}{unit}/s"
 
     return text

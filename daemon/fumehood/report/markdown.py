@@ -8,6 +8,8 @@ from fumehood.text import printable
 
 # What could start a tag, a link, emphasis, maths, a mention or a new cell. An underscore inside a word cannot.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+# At the start of a list's item, these would make a heading or another list.
+_BLOCK, _ESCAPE = re.compile(r"\A(\d*)([#+.)-])"), r"\1\\\2"
 # Forges link addresses, @names and #numbers even when they are escaped, but not across a word joiner.
 _AUTOLINK = re.compile(r"(?i)(?<=:)(?=//)|(?<=www)(?=\.)|(?<=[@#])(?=\w)")
 
@@ -19,7 +21,7 @@ def markdown_lines(document: Document, most_rows: int | None) -> Iterator[str]:
         shares = f" ({', '.join(share.text for share in answer.shares)})" * (len(answer.shares) > 1)
         yield f"- {answer.question} **{_literal(answer.headline)}**{_literal(f'{shares}. {answer.remark}'.rstrip())}"
     yield from ["", "### Caveats", ""] * bool(document.caveats)
-    yield from (f"- {_literal(caveat)}" for caveat in document.caveats)
+    yield from (f"- {_BLOCK.sub(_ESCAPE, _literal(caveat).lstrip())}" for caveat in document.caveats)
     for section in document.sections:
         parts = [part for part in section.parts if isinstance(part, Table | Facts)]
         yield from ["", f"### {_literal(section.title)}"] * bool(parts)

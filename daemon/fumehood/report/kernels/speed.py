@@ -58,7 +58,7 @@ def _time_against_size(cases: Sequence[CaseResult]) -> list[Chart]:
         sizes = sorted(by_size)
         common: charts.Trace = {
             "x": sizes,
-            "name": charts.literal(name),
+            "name": charts.literal(name[:80]),
             "legendgroup": str(index),
             "hoverinfo": "text",
         }
@@ -97,7 +97,7 @@ def _series(cases: Sequence[CaseResult]) -> Iterator[tuple[str, dict[float, list
         for case in its_cases:
             others = "".join(f", {name}={as_text(case.params.get(name))}" for name in varying if name not in extents)
             size = math.prod(_extent(case, name) for name in extents)
-            series[f"{kernel} ({' * '.join(extents)}){others}"[:80]][size].append(case)
+            series[f"{kernel} ({' * '.join(extents)}){others}"][size].append(case)
         yield from ((name, by_size) for name, by_size in series.items() if len(by_size) > 1 and max(by_size) < 1e30)
 
 
