@@ -27,14 +27,13 @@ class Load:
         daemon.start(listen=[address])
         self.clients = [daemon.client(address, token) for token in tokens]
         self.accepted = {client: [] for client in self.clients}
-        self.times, self.waits = [], []  # of each case's end; of each small evaluation
+        self.waits = []  # for each small evaluation
         self._rng = soak.rng
 
     def small(self, client, count=1):
         began = time.monotonic()
         self.accepted[client].append(id := client.submit(PASSING, cases(count)).id)
         assert verdicts(client.wait(id)) == [(f"c-n{n}", "correct") for n in range(count)]
-        self.times += [time.monotonic()] * count
         self.waits.append(time.monotonic() - began)
 
     def all_at_once(self):
@@ -45,12 +44,11 @@ class Load:
         """Every other client submits `each` times, at even steps of the large one's progress."""
         owner, others = self.clients[0], self.clients[1:] * each
         self._rng.shuffle(others)
-        self.times, self.waits, seen, smalls = [], [], Counter(), []
+        self.waits, seen, smalls = [], Counter(), []
         self.accepted[owner].append(id := owner.submit(snapshot, cases(size)).id)
         with ThreadPoolExecutor(CLIENTS) as threads:
             for count, event in enumerate(filter(lambda event: event.finished, owner.watch(id)), 1):
                 seen[event.finished.result.id, event.finished.result.verdict] += 1
-                self.times.append(time.monotonic())
                 while len(smalls) < len(others) * count // size:
                     smalls.append(threads.submit(self.small, others[len(smalls)], self._rng.randint(1, 3)))
         for small in smalls:
@@ -86,7 +84,8 @@ def check_load(harness, soak, snapshot, size, verdict, each):
         load.delete_all()
         before = wait_for(lambda: holdings(daemon))
         load.large(snapshot, size, verdict, each)
-        times, waits, tenth = sorted(load.times), sorted(load.waits), len(load.times) // 10
+        times = sorted(proof.stat().st_mtime for proof in harness.state.glob("evals/*/complete/*"))
+        waits, tenth = sorted(load.waits), len(times) // 10
         load.all_at_once()
         load.delete_all()
         after, peak = settled(daemon, before), megabytes(daemon.process.pid, "VmHWM")

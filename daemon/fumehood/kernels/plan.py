@@ -1,6 +1,6 @@
 """All that a worker needs to know of an evaluation."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from fumehood.kernels.cases import CaseSet
 from fumehood.kernels.options import TimingMode
@@ -12,6 +12,8 @@ CANDIDATE = ""  # the key of the submitted snapshot; a baseline's is its folder 
 
 
 class Plan(BaseModel):
+    model_config = ConfigDict(cache_strings="keys")  # a few cached ids would keep the memory of all
+
     seed: int
     chosen: list[str]
     case_set: CaseSet

@@ -30,7 +30,8 @@ CheckName = Literal[
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(defer_build=True)  # a command uses few of them
+    # A command uses few of them. Cached ids would keep the memory that lies around them.
+    model_config = ConfigDict(defer_build=True, cache_strings="keys")
 
 
 class CheckResult(Model):
