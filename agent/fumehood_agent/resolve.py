@@ -5,6 +5,7 @@ import os
 
 PATH_MAX = 4096
 _NAME_MAX, _MAX_LINKS = 255, 40
+_MAX_DEPTH = 256  # a look costs the square of its depth
 _MISSING = b""
 _TOOLCHAIN = (b"/usr/", b"/opt/")
 _OWN_PROCESS = (b"/proc/self", b"/proc/thread-self")
@@ -62,6 +63,8 @@ class Resolver:
         """Its target, None if it is no link, or _MISSING."""
         if path in self._fixed_links:
             return self._fixed_links[path]
+        if path.count(b"/") > _MAX_DEPTH:
+            raise Unresolvable("used a path too deep to be witnessed")
         target: bytes | None
         try:
             target = os.readlink(path)

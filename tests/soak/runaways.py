@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+START = "import ctypes, os, signal, socket, threading, time\nlibc = ctypes.CDLL(None)\nend = time.monotonic() + 60"
+
 
 class Runaway(NamedTuple):
     kernel: dict
@@ -16,17 +18,16 @@ def shell(command, verdict, reason="", **keys):
 
 
 def python(code, *outcome, **keys):
-    start = "import ctypes, os, signal, socket, threading, time\nlibc = ctypes.CDLL(None)\nend = time.monotonic() + 60"
-    return shell(f"exec python3 -S - <<'END'\n{start}\n{code}\nEND", *outcome, **keys)
+    return shell(f"exec python3 -S - <<'END'\n{START}\n{code}\nEND", *outcome, **keys)
 
 
-def function(body, verdict, reason="", **keys):
+def function(body, verdict, reason="", files=(), **keys):
     headers = ("fcntl", "pthread", "signal", "stdio", "stdlib", "string", "sys/stat", "time", "unistd")
     source = "".join(f"#include <{name}.h>\n" for name in headers)
     source += "#define SPIN for (time_t end = time(0) + 60; time(0) < end;)\n"
     source += f"void f(float *x, long n, float *y) {{ {body}; while (n--) y[n] = 2 * x[n]; }}"
     keys = {"problem": "double.py", "repeats": 3, **keys}
-    return Runaway({"sources": ["k.c"], "entry": "k.so:f"}, {"k.c": source}, keys, verdict, reason)
+    return Runaway({"sources": ["k.c"], "entry": "k.so:f"}, {"k.c": source, **dict(files)}, keys, verdict, reason)
 
 
 def build(command, *outcome):
@@ -40,6 +41,13 @@ OUT = {"expect": {"out": "up"}}
 SPIN = "while time.monotonic() < end:"
 BOMB = "for _ in range(9):\n  try: os.fork()\n  except OSError: pass\n"
 CROWD = "for _ in range(5): os.fork()\n"
+# Forty links, each of which takes the witness thousands of looks, while a crowd takes its processor.
+MIRE = """os.makedirs('d/' * 200 + 'x'); os.chdir('d/' * 200)
+for i in range(39): os.symlink('x/../' * 800 + str(i + 1), str(i))
+for _ in range(7): os.fork()
+os.setsid() if os.getpid() > 2 else 0
+while os.getpid() % 32 == 2 and time.monotonic() < end: os.access('0', 0)
+while time.monotonic() < end: pass"""
 
 # What the two sandboxes enforce by different means. The short form runs these on Docker too.
 OF_THE_SANDBOX = {
@@ -93,6 +101,8 @@ SLOW = {
     "stops-itself": shell("kill -STOP 0", *TIMEOUT, timeout=0.5),
     "signals-the-agent": python(f"{CROWD}{SPIN} os.kill(1, signal.SIGCHLD)", *TIMEOUT, timeout=1),
     "crowds-the-agent": python(f"for _ in range(7): os.fork()\nos.setsid() if os.getpid() > 2 else 0\n{SPIN} pass", *TIMEOUT, timeout=3),
+    "mires-the-agent": python(MIRE, *TIMEOUT, timeout=3),
+    "function-mires-the-agent": function('static int once; if (!once++) system("python3 -S mire.py & sleep 2")', *TIMEOUT, timeout=4, files={"mire.py": f"{START}\n{MIRE}"}),
     "function-output-flood": function('for (int i = 0; i < 5e7; i++) puts("123456789")', *OUTPUT),
     "function-full-workspace": function('static char b[1 << 20]; for (int i = 0, fd = creat("big", 0); i < 200; i++) write(fd, b, sizeof b)', *DISK, disk="8MiB"),
     "function-sparse-terabyte": function('ftruncate(creat("big", 0600), 1L << 40)', *DISK),

@@ -21,6 +21,7 @@ from fumehood_agent.sampler import wake_promptly
 
 _WATCH_INTERVAL = 0.025
 _AGENT_PATIENCE = 60.0
+_STARVED_PATIENCE = 5.0  # for an agent whose command is over a limit, and may be keeping it from the processor
 _MAX_COMMAND = 64_000  # with the environment, it must fit one packet
 # The hard stops lie a little beyond the limits, so that a breach can be seen and named.
 _SPARE_BYTES = 1 << 20
@@ -153,7 +154,7 @@ class Session:
     def stop(self, deadline: float) -> bool:
         """Stop every process. False means that the command has ended."""
         while self.ending is None:
-            if self._ask("stop")[0][0]:
+            if self._ask_beside_command("stop", deadline) == [True]:
                 return self.ending is None
             if time.monotonic() >= deadline:
                 self._breach("timeout")
@@ -166,7 +167,7 @@ class Session:
         self._send(_ORDERS["yield"])
         self.resume()
         while self.ending is None and time.monotonic() < deadline and not select.select([fd], [], [], moment)[0]:
-            self._ask("sample")
+            self._ask_beside_command("sample", deadline)
             if select.select([fd], [], [], 0)[0]:
                 self._send(_ORDERS["forget"])  # it came too late, and saw only the wait for the next order
             due = self._next_watch
@@ -203,7 +204,7 @@ class Session:
         if not self._ended:
             self.workspace  # noqa: B018
             self._ended = True
-            self._ask("finish")
+            self._ask_beside_command("finish", 0) if self.ending and self.ending.breach else self._ask("finish")
             self._poll.unregister(self._process.channel)
             self._process.stop()
             while self._serve(0):  # not until the pipes close: one can be held open in a socket's queue
@@ -232,6 +233,20 @@ class Session:
     def _ask(self, name: str) -> tuple[list[Any], list[int]]:
         self._send(_ORDERS[name])
         return self._await(name)
+
+    def _ask_beside_command(self, name: str, deadline: float) -> list[Any] | None:
+        """While the command runs, the agent's silence is the command's doing. That is a timeout, and gives None."""
+        self._send(_ORDERS[name])
+        give_up = max(deadline, time.monotonic() + _STARVED_PATIENCE)
+        while name not in self._reports:
+            if time.monotonic() > give_up:
+                self._breach("timeout")
+                return None
+            if not self._serve(_WATCH_INTERVAL * 4) and not self._ended:
+                self.watch()
+                if self.ending and self.ending.breach:
+                    give_up = min(give_up, time.monotonic() + _STARVED_PATIENCE)
+        return self._reports.pop(name)[0]
 
     def _await(self, kind: str) -> tuple[list[Any], list[int]]:
         deadline = time.monotonic() + _AGENT_PATIENCE
