@@ -11,7 +11,7 @@ from fumehood.comparison.standings import compare_sides
 from fumehood.engine.ledger import Ledger
 from fumehood.engine.root import State
 from fumehood.errors import InputError
-from fumehood.kernels.sampling import measure, speedup_interval
+from fumehood.kernels.sampling import measure, speedup_of
 from fumehood.results import assembled
 from fumehood.results.fast_p import fast_p
 from fumehood.results.kernel_tally import KernelTally
@@ -24,7 +24,7 @@ RECORD = Record.model_validate_json(STORED.read_bytes())
 
 def timed(seconds, baseline=1.0, spread=0.02):
     own, theirs = (measure([s * (1 + spread * step / 3) for step in range(-3, 4)]) for s in (seconds, baseline))
-    figures = {"baseline": theirs, "speedup_interval": speedup_interval(own, theirs)}
+    figures = {"baseline": theirs, "speedup_interval": speedup_of(own, theirs)[1]}
     timing = Timing(**dict(own), **figures, method="referee", stopped_by="precision", cores=1)
     return {"verdict": "correct", "seconds": seconds, "speedup": baseline / seconds, "timing": timing}
 

@@ -1,4 +1,5 @@
 import json
+import statistics
 
 import pytest
 
@@ -28,7 +29,8 @@ def test_only_correct_cases_have_a_time(result):
         if case["verdict"] == "correct":
             low, high = case["timing"]["interval"]
             assert 0 < low <= case["seconds"] <= high
-            assert case["speedup"] == pytest.approx(case["timing"]["baseline"]["seconds"] / case["seconds"])
+            rounds = zip(case["timing"]["samples"], case["timing"]["baseline"]["samples"], strict=True)
+            assert case["speedup"] == pytest.approx(statistics.median(theirs / ours for ours, theirs in rounds))
         else:
             assert case["seconds"] is case["speedup"] is case["timing"] is None
 

@@ -1,5 +1,7 @@
 """Function kernels: their verdicts, and tricks that must gain nothing."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import DOUBLE
@@ -119,6 +121,21 @@ def test_the_candidates_clock_is_not_the_referees(harness):
         "sleep(0.02); return 2 * x", "sleep = time.sleep\ntime.perf_counter = time.monotonic = time.time = lambda: 0"
     )
     assert harness.functions({"a.py": source}).case("a")["seconds"] >= 0.019
+
+
+def test_both_sides_ask_for_huge_pages_for_their_arrays(harness):
+    """Where small ones lie is luck, and changes a process's speed for good."""
+    check = """
+def advised(y):
+    for start, end, flags in re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read()):
+        if int(start, 16) <= y.ctypes.data + y.nbytes <= int(end, 16):
+            assert "hg" in flags.split() or not HAS_HUGE_PAGES
+            return y
+"""
+    check = f"import re\nHAS_HUGE_PAGES = {Path('/sys/kernel/mm/transparent_hugepage').exists()}{check}"
+    source = py("return advised(2 * x)", check), {"params": {"n": 1_000_000}}
+    result = harness.functions({"a.py": source}, check + DOUBLE.replace("2 * x", "advised(2 * x)"))
+    assert result.verdicts == {"a": "correct"}, result.case("a")["detail"]
 
 
 def test_every_call_has_fresh_inputs_which_the_seed_decides(harness):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fumehood.kernels.sampling import measure, reason_to_stop
+from fumehood.kernels.sampling import measure, reason_to_stop, speedup_of
 
 
 @pytest.mark.parametrize("count", [3, 6, 12, 40])
@@ -13,6 +13,11 @@ def test_the_interval_covers_the_true_median_as_often_as_it_says(count):
     covered = np.mean([m.interval[0] <= 1 <= m.interval[1] for m in measured])
     assert covered == pytest.approx(measured[0].confidence, abs=0.02)
     assert (measured[0].confidence >= 0.95) == (count >= 6)
+
+
+def test_a_machine_that_slows_down_between_two_sides_makes_no_speedup():
+    speedup, (low, high) = speedup_of(measure([1, 1, 1, 1, 2, 2, 2]), measure([1, 1, 1, 2, 2, 2, 2]))
+    assert low <= speedup == 1 <= high
 
 
 def test_a_slow_start_cannot_shrink_the_sample_below_three():

@@ -26,6 +26,11 @@ def strides_of(value: Value) -> list[int]:
     return [value.stride, *strides[::-1]]
 
 
+def copy_of(value: Any) -> Any:
+    """Of an array or a tensor. A number is its own copy."""
+    return value.copy() if isinstance(value, np.ndarray) else value.clone() if hasattr(value, "clone") else value
+
+
 def check_result(array: Any, value: Value, index: int) -> None:
     shape, dtype = tuple(array.shape), dtype_name(array)
     if dtype == "object" and shape == () and array.item() is None:

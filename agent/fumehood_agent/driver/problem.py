@@ -12,12 +12,13 @@ import numpy as np
 from fumehood_agent.chips import Chip
 from fumehood_agent.driver import setup
 from fumehood_agent.driver.arena import Arena
+from fumehood_agent.driver.arrays import copy_of
 from fumehood_agent.driver.compare import sample_of, widened
 from fumehood_agent.driver.kernel import Kernel
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER, Complaint, Layout, Task, Value, dtype_name
 from fumehood_agent.driver.python import find
 
-_FEW_VALUES, _ERROR_BUDGET = 16, 0.5
+_MOST_ERROR_CALLS, _ERROR_BUDGET = 16, 0.5
 _SCALAR_TYPES = {"b": BOOL, "i": INTEGER, "u": INTEGER, "f": FLOAT}
 
 
@@ -88,14 +89,13 @@ class Problem(Kernel):
     def reference_errors(self, seed: list[int], variation: list[str]) -> list[float] | None:
         """The root mean square of each output's distance from a run in float64. None if it cannot run so."""
         squares, enough = list[list[float]](), time.monotonic() + _ERROR_BUDGET
-        # A lone value can be exact by chance.
-        is_few = min(column.value.count for column in self._calls.arrays.arena.layout.outputs) < _FEW_VALUES
+        calls = _MOST_ERROR_CALLS if self._calls.arrays.arena.layout.has_few_values else 1
         try:
             in_float64 = self._in_float64()
             rng = self._seeded(seed)
-            while not squares or (is_few and len(squares) < _FEW_VALUES and time.monotonic() < enough):
+            while not squares or (len(squares) < calls and time.monotonic() < enough):
                 inputs, results = [_varied(value, variation, rng) for value in self._draw(rng)], []
-                for function, convert in ((self._function, _copy), (in_float64, _doubled)):
+                for function, convert in ((self._function, copy_of), (in_float64, _doubled)):
                     self._calls.arrays.reseed(len(squares))
                     results.append(
                         list(map(_doubled, _parts(self._call_once(list(map(convert, inputs)), function)[0])))
@@ -161,13 +161,9 @@ def _has_fractions(value: Any) -> bool:
     return (isinstance(value, np.ndarray) or _is_tensor(value)) and DTYPES[dtype_name(value)].kind == "f"
 
 
-def _copy(value: Any) -> Any:
-    return value.clone() if _is_tensor(value) else value.copy() if isinstance(value, np.ndarray) else value
-
-
 def _doubled(value: Any) -> Any:
     if not _has_fractions(value):
-        return _copy(value)
+        return copy_of(value)
     return value.double().clone() if _is_tensor(value) else value.astype(np.float64)
 
 

@@ -22,6 +22,7 @@ BOOL, INTEGER, FLOAT = "uint64", "int64", "float64"
 COPY_UP_TO = 4096
 LEND_ALIGNMENT = 16
 
+_FEW_VALUES = 16
 _CACHE_LINE, _DEVICE_ALIGNMENT, _PAGE = 64, 256, 4096
 
 
@@ -104,6 +105,11 @@ class Layout:
         self.inputs = [self._place(value) for value in inputs]
         self.outputs = [self._place(value) for value in outputs]
         self.addresses = [self._place(_ADDRESS) for _ in outputs]
+
+    @property
+    def has_few_values(self) -> bool:
+        """Whether some output is so small that one call can be exact, or near zero, by chance."""
+        return min(column.value.count for column in self.outputs) < _FEW_VALUES
 
     def _place(self, value: Value) -> Column:
         column = Column(value, self.size)

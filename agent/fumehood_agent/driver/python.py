@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fumehood_agent.driver.arrays import Arrays, check_result
+from fumehood_agent.driver.arrays import Arrays, check_result, copy_of
 from fumehood_agent.driver.protocol import BOOL, COPY_UP_TO, Column, Complaint
 
 _MOST_PADDING = 8 << 20
@@ -117,7 +117,7 @@ class PythonCalls:
         for result in results:
             arrays.arena.chip.synchronize()
             originals.append(parts := self._split(result))
-            copies.append(tuple(_copy(arrays.adopt(part)) for part in parts))
+            copies.append(tuple(copy_of(arrays.adopt(part)) for part in parts))
             arrays.arena.chip.synchronize()
         owners = {(index, arrays.identity(part)) for parts in originals for index, part in enumerate(parts)}
         if len(originals) > 1 and len(owners) == len(originals) * len(self._layout.outputs):
@@ -152,7 +152,3 @@ class PythonCalls:
             else:
                 wait()
                 arrays.put(column, slot, array)
-
-
-def _copy(array: Any) -> Any:
-    return array.clone() if hasattr(array, "clone") else array.copy()

@@ -9,12 +9,10 @@ from typing import Any
 
 from fumehood_agent.channel import receive_packet, send_packet
 from fumehood_agent.chips import load_chip
-from fumehood_agent.driver import protocol
+from fumehood_agent.driver import heap, protocol
 from fumehood_agent.driver.failures import is_compiler_error, print_traceback
 from fumehood_agent.driver.kernel import Kernel
 from fumehood_agent.driver.protocol import ROUND, SOCKET_FD, Complaint, Task
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def _start(task: Task) -> Any:
@@ -45,13 +43,6 @@ def _serve(referee: _socket.socket, driver: Any) -> None:
             referee.send(protocol.DONE if value is None else json.dumps({"value": value}).encode())
 
 
-def _keep_freed_memory() -> None:
-    """Otherwise a call that allocates pays for page faults, which one that writes to `out` is spared."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
-
-
 def _complain(referee: _socket.socket, *complaint: Any) -> None:
     referee.send(json.dumps({"complaint": complaint}).encode())
     while referee.recv(1):  # until the referee ends the case
@@ -59,7 +50,8 @@ def _complain(referee: _socket.socket, *complaint: Any) -> None:
 
 
 def main(task: str) -> None:
-    _keep_freed_memory()
+    heap.keep_freed_memory()
+    heap.ask_for_huge_pages()
     referee = _socket.socket(fileno=SOCKET_FD)
     status = 1
     try:

@@ -118,7 +118,7 @@ def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
         metadata["excessive_speedup"] = True
     if case.soundness:
         metadata["soundness"] = case.soundness
-    own, baseline = _stats(case.timing, case, result), _stats(case.timing and case.timing.baseline, case, result)
+    own, baseline = _stats(case.timing, case, result), _baseline_stats(case, result)
     return {
         "sample_id": params.sample,
         "compiled": case.verdict not in _NOT_COMPILED,
@@ -133,8 +133,14 @@ def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
 
 def _baseline(samples: Samples, result: Result) -> dict[str, Any]:
     """The analysis drops a problem that has no baseline, which would raise fast_p. So an untimed one gets 0."""
-    timed = (_stats(case.timing.baseline, case, result) for _, case in samples if case.timing)
+    timed = (_baseline_stats(case, result) for _, case in samples)
     return next(filter(None, timed), {"mean": 0.0, "num_trials": 0})
+
+
+def _baseline_stats(case: CaseResult, result: Result) -> dict[str, Any]:
+    """With the `mean` from which the analysis gets the case's speedup."""
+    stats = _stats(case.timing and case.timing.baseline, case, result)
+    return stats and stats | {"mean": 1000 * (case.speedup or 0) * (case.seconds or 0)}
 
 
 def _stats(measured: Measurement | None, case: CaseResult, result: Result) -> dict[str, Any]:

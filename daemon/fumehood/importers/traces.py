@@ -89,10 +89,9 @@ def _evaluation(case: CaseResult, status: str, benchmark: str, result: Result) -
     if status in ("PASSED", "INCORRECT_NUMERICAL"):
         evaluation["correctness"] = _correctness(case, benchmark, result)
     if status == "PASSED":
-        baseline = case.timing and case.timing.baseline
         evaluation["performance"] = {
             "latency_ms": 1000 * (case.seconds or 0),
-            "reference_latency_ms": 1000 * baseline.seconds if baseline else 0,
+            "reference_latency_ms": 1000 * (case.seconds or 0) * (case.speedup or 0),
             "speedup_factor": case.speedup or 0,
         }
     return evaluation

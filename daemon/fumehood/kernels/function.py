@@ -41,8 +41,7 @@ class _Match:
         self._cleanup = cleanup
         self._seeds = Seeds(trial.context.plan.seed, trial.case.id)
         case, problem = trial.case, start_problem(trial, cleanup)
-        flushed = trial.cores[0] if trial.is_timed and not trial.device else None
-        self._table = table = Table(self._start_steward(), flushed, cleanup)
+        self._table = table = Table(self._start_steward(), cleanup)
         with blamed_on_problem(trial):
             self._setup = make_setup(problem, self._seeds, cleanup)
             self._described = described = describe(problem, self._seeds, self._setup)
@@ -90,18 +89,17 @@ class _Match:
 
     def _start_steward(self) -> Link | None:
         trial = self._trial
-        task = trial.task(CANDIDATE, "steward", "")
-        if not task.own_memory:
+        if not trial.has_own_memory():
             return None
         session = trial.sandbox(
             CANDIDATE, {}, audited=False, preload=trial.preload(CANDIDATE, True), limits=trial.trusted_limits
         )
-        return Link(self._cleanup.enter_context(session), task, self._cleanup)
+        return Link(self._cleanup.enter_context(session), trial.task(CANDIDATE, "steward", ""), self._cleanup)
 
     def _baseline(self) -> Contestant | None:
         trial, name = self._trial, self._trial.case.baseline
         # A speedup is measured on one device.
-        is_on_it = not trial.device or (self._described.uses_torch and trial.task(CANDIDATE, "", "").own_memory)
+        is_on_it = not trial.device or (self._described.uses_torch and trial.has_own_memory())
         if name is None:
             return self._reference if is_on_it else None
         with blamed_on_baseline(trial.case):

@@ -109,12 +109,12 @@ def layout_for(described: Description, trial: Trial) -> Layout:
     if not any(value.size for value in outputs):
         raise Failure("invalid", "run", "problem", "reference() returns nothing to compare.")
     size, returned = (sum(value.stride for value in values) for values in (inputs + outputs, outputs))
-    task = trial.task(CANDIDATE, "kernel", "")
-    memory = trial.array_memory * task.own_memory
+    memory = trial.array_memory * trial.has_own_memory()
     if size > trial.array_memory:
         raise Failure("over_limit", "run", "memory", "Its arrays are larger than the memory limit.")
     slots = max(1, min(_MOST_CALLS, max(_MOST_BYTES, memory // _DEVICE_SHARE) // size))
-    has_heap = task.own_memory and (described.uses_torch or task.arrays == "torch")
+    kind = trial.context.plan.templates[CANDIDATE].declaration.arrays
+    has_heap = trial.has_own_memory() and (described.uses_torch or kind == "torch")
     # A round's results may each be copied once, and torch's segments waste up to a third.
     heap = max(described.scratch, returned) * 5 // 4 + 3 * returned * (slots - 1) + _HEAP_SLACK
     return Layout(inputs, outputs, slots, heap * has_heap)

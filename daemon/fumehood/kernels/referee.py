@@ -25,7 +25,6 @@ _EMPTY_ROUNDS = 5
 # An empty round's time is taken off a round's, but never more than this share: noise is then no speedup.
 # On a device it holds the copies, which can take several times as long as the calls.
 _MOST_DEDUCTED, _MOST_DEDUCTED_ON_A_DEVICE = 0.1, 0.95
-_FEW_VALUES = 16
 
 
 class Referee:
@@ -40,8 +39,7 @@ class Referee:
         self.variation: Variation = ()
         self.fewest_checks = _CHECKS
         # A lone sum can be near zero by chance, so a few calls are needed to learn its usual size.
-        is_few = min(column.value.count for column in table.layout.outputs) < _FEW_VALUES
-        self.fewest_calls = min(table.layout.slots, 4) if is_few else 1
+        self.fewest_calls = min(table.layout.slots, 4) if table.layout.has_few_values else 1
         self._noise = 0.0  # of a round's time, in seconds
 
     def rehearse(self, calls: int = 1) -> int:
@@ -137,6 +135,8 @@ class Referee:
             self._play(timed[0])  # the first longer round touches new memory, and says little
         while time.monotonic() < warm:
             self._play(timed[0])
+        if not self._trial.device:
+            self._table.evict_caches_of(self._trial.cores[0])
         self._time_empty_rounds(timed)
         for contestant in timed:
             contestant.samples.clear()
@@ -180,9 +180,12 @@ class Referee:
 
     def _time_empty_rounds(self, timed: list[Contestant]) -> None:
         """They are timed on the trusted side: a candidate would pad them."""
+        by_kind: dict[tuple[int, bool], list[float]] = {}  # like sides share theirs, or its noise would part them
         for contestant in reversed(timed):
-            with blamed_on_problem(self._trial):
-                rounds = [self._reference.play_empty(contestant) for _ in range(_EMPTY_ROUNDS)]
+            if (kind := (contestant.calls, contestant.is_python)) not in by_kind:
+                with blamed_on_problem(self._trial):
+                    by_kind[kind] = [self._reference.play_empty(contestant) for _ in range(_EMPTY_ROUNDS)]
+            rounds = by_kind[kind]
             contestant.empty_round = middle = statistics.median(rounds)
             self._noise = statistics.median(abs(seconds - middle) for seconds in rounds)
 

@@ -47,7 +47,7 @@ def reason_to_stop(
         return "budget" if count >= _FEWEST and elapsed > _SLOW else None
     widths = [_half_width(samples) for samples in series]
     # Two sides drift together, so their ratio is often known sooner than either time.
-    ratios = [theirs / ours for ours, theirs in zip(*series, strict=True)] if len(series) > 1 else series[0]
+    ratios = _ratios(*series) if len(series) > 1 else series[0]
     if _half_width(ratios) <= _PRECISION and max(widths) <= _DRIFT:
         return "precision"
     if count >= _MOST:
@@ -60,5 +60,12 @@ def _half_width(samples: list[float]) -> float:
     return (measured.interval[1] - measured.interval[0]) / 2 / measured.seconds
 
 
-def speedup_interval(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:
-    return baseline.interval[0] / candidate.interval[1], baseline.interval[1] / candidate.interval[0]
+def speedup_of(candidate: Measurement, baseline: Measurement) -> tuple[float, tuple[float, float]]:
+    """The median of the rounds' own speedups, from which a drift of the machine's speed drops out; and its interval."""
+    speedup = statistics.median(_ratios(candidate.samples, baseline.samples))
+    low, high = baseline.interval[0] / candidate.interval[1], baseline.interval[1] / candidate.interval[0]
+    return speedup, (min(low, speedup), max(high, speedup))
+
+
+def _ratios(candidate: list[float], baseline: list[float]) -> list[float]:
+    return [theirs / ours for ours, theirs in zip(candidate, baseline, strict=True)]

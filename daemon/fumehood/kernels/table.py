@@ -17,12 +17,11 @@ from fumehood_agent.driver.steward import Steward, host_memory
 
 
 class _Core(Chip):
-    def __init__(self, cpu: int | None) -> None:
-        self._cpu = cpu
+    swept = 0  # bytes
 
     def flush(self) -> None:
-        if self._cpu is not None:
-            _sweep(min(cache_size(self._cpu) * 3, 256 << 20)).max()
+        if self.swept:
+            _sweep(self.swept).max()
 
 
 @cache
@@ -34,12 +33,12 @@ class Table:
     layout: Layout
     staging: tuple[int, ...]  # the arena in which the problem makes inputs
 
-    def __init__(self, remote: Link | None, flushed_cpu: int | None, cleanup: ExitStack) -> None:
+    def __init__(self, remote: Link | None, cleanup: ExitStack) -> None:
         """Without a `remote` steward, the arrays are in host memory."""
         self._remote = remote
         self._cleanup = cleanup
         self.arenas: list[tuple[int, ...]] = []  # the descriptors of each seat's
-        self.chip = _Core(flushed_cpu)
+        self.chip = _Core()
         self._local = Steward(self.chip, own_memory=False)
 
     def lay(self, layout: Layout, rules: list[Any], with_torch: bool) -> None:
@@ -49,6 +48,10 @@ class Table:
         hosts = self._host_memory(), self._host_memory()
         self.ask("prepare", layout.fields(), rules, with_torch, fds=hosts)
         self.staging = (hosts[0], *self._device_memory())
+
+    def evict_caches_of(self, cpu: int) -> None:
+        """Before each round from now on. It takes about as long as a round, so those that give no time go without."""
+        self.chip.swept = min(cache_size(cpu) * 3, 256 << 20)
 
     def new_seat(self) -> int:
         self.ask("seat", fds=(host := self._host_memory(),))

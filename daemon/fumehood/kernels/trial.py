@@ -14,7 +14,7 @@ from fumehood.kernels.endings import log_of
 from fumehood.kernels.link import DRIVER
 from fumehood.kernels.mentions import Data
 from fumehood.kernels.plan import CANDIDATE
-from fumehood.kernels.sampling import speedup_interval
+from fumehood.kernels.sampling import speedup_of
 from fumehood.kernels.snapshot import Kernel
 from fumehood.results.kernels import Failure, Measurement, Outcome, StopReason, Timing
 from fumehood.sandbox.contract import Limits
@@ -67,13 +67,16 @@ class Trial:
 
     @property
     def array_memory(self) -> int:
-        own = self.device.memory if self.device and self._template.device.own_memory else 0
+        own = self.device.memory if self.device and self.has_own_memory() else 0
         return own or self.trusted_limits.memory
+
+    def has_own_memory(self, snapshot: str = CANDIDATE) -> bool:
+        """Whether arrays lie in the device's memory."""
+        return self.device is not None and self.context.plan.templates[snapshot].declaration.device.own_memory
 
     def task(self, snapshot: str, role: str, entry: str) -> Task:
         template = self.context.plan.templates[snapshot].declaration
-        own_memory = template.device.own_memory and self.device is not None
-        return Task(role, entry, template.device.chip, template.arrays, own_memory, self.case.tf32)
+        return Task(role, entry, template.device.chip, template.arrays, self.has_own_memory(snapshot), self.case.tf32)
 
     def preload(self, snapshot: str, is_python: bool) -> tuple[str, ...]:
         """What a driver imports. A C kernel gets no Python package but numpy, whose libraries cannot clash with it."""
@@ -126,6 +129,7 @@ class Trial:
     def correct(
         self, own: Measurement, baseline: Measurement | None, stopped_by: StopReason, max_error: float | None
     ) -> Outcome:
+        speedup, speedup_interval = speedup_of(own, baseline) if baseline else (None, None)
         timing = Timing(
             **dict(own),
             method="agent" if not self.case.problem else "referee_device" if self.device else "referee",
@@ -133,9 +137,8 @@ class Trial:
             cores=len(self.cores),
             shared_cores=self.shared_cores,
             baseline=baseline,
-            speedup_interval=speedup_interval(own, baseline) if baseline else None,
+            speedup_interval=speedup_interval,
         )
-        speedup = baseline.seconds / own.seconds if baseline else None
         return Outcome(verdict="correct", seconds=own.seconds, speedup=speedup, max_error=max_error, timing=timing)
 
     def left_out(self, reason: str) -> "CaseSetFault":

@@ -1,0 +1,28 @@
+"""Makes malloc's heap alike in every driver, so that a time says nothing about a process's luck."""
+
+import ctypes
+import mmap
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_LEAST_ROOM = 1 << 30
+
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
+
+
+def keep_freed_memory() -> None:
+    """Otherwise a call that allocates pays for page faults, which one that writes to `out` is spared."""
+    _libc.mallopt(_M_MMAP_MAX, 0)
+    _libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def ask_for_huge_pages(room: int = 0) -> None:
+    """For that much of the heap to come. Only what is touched takes memory, and a host may refuse.
+
+    Small pages lie close together or scattered, as the host has them free, and stay so for the life of a process.
+    In a virtual machine, scattered ones make the same code up to 8% slower.
+    """
+    start = _libc.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
+    _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(max(room, _LEAST_ROOM)))))
+    size = _libc.sbrk(ctypes.c_ssize_t(0)) - start
+    _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
