@@ -85,7 +85,7 @@ def plain_seconds(kernel: str, us: int, folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
     nominal, plain = defaultdict(list), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:

@@ -42,6 +42,10 @@ torch::Tensor twice(torch::Tensor x) {
 """
 f = load_inline("twice", SOURCE, functions=["twice"], extra_cflags=%s).twice
 '''
+READS_THE_HEADER = """from torch.utils.cpp_extension import include_paths
+open(include_paths()[0] + "/torch/extension.h").close()
+def f(x): return 2 * x
+"""
 
 
 def witness(state: Path, repeats: int) -> None:
@@ -80,8 +84,8 @@ def extension(top: Path, repeats: int) -> None:
         snapshot = write(top / secrets.token_hex(8), {"snapshot.toml": declaration, "k.py": source})
         return timed(lambda: run(snapshot, cases, "--timing", "none", "--devices", "none"))
 
-    for _ in range(2):  # the second precompiles the header
-        evaluate(SOLUTION % (secrets.token_hex(8), []))
+    for _ in range(2):  # the header is precompiled once on a host, after a build has read it
+        evaluate(READS_THE_HEADER)
     for flags in ([], ["-O3"]):
 
         def ours(flags=flags) -> float:
@@ -101,12 +105,12 @@ def extension(top: Path, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["witness", "extension"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         (state := State(Path(folder, "state"))).create()
         if "witness" in given.parts:
-            witness(state.path, 3 * given.repeats)
+            witness(state.path, 9 * given.repeats)
         if "extension" in given.parts:
             extension(Path(folder), given.repeats)
 

@@ -48,8 +48,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--gpu", action="store_true", help="at full size, on one GPU")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     given = parser.parse_args()
+    jobs = 1 if given.gpu else len(usable_cores())
     with tempfile.TemporaryDirectory() as folder:
         top, pairs = Path(folder), []
         run = write(top / "run", {})
@@ -62,10 +63,13 @@ def main() -> None:
                 solution.write_text(f"{text}\nclass ModelNew(Model):\n    pass\n")
                 pairs.append((problems / name, solution))
 
+        command = [*FUMEHOOD, "run", run, top / "KernelBench", "--state", top / "state", "--json"]
+        command += ["--devices", "0"] if given.gpu else ["--devices", "none", "--jobs", str(jobs)]
+        # The host is probed once, and not for each evaluation.
+        subprocess.run([*command, "--problem", "level1-1", "--timing", "none"], capture_output=True, check=True)
+
         def ours(timing: str) -> None:
-            command = [*FUMEHOOD, "run", run, top / "KernelBench", "--state", top / "state", "--json"]
-            command += ["--timing", timing, "--devices", "0" if given.gpu else "none"]
-            cases = json.loads(subprocess.run(command, capture_output=True).stdout)["cases"]
+            cases = json.loads(subprocess.run([*command, "--timing", timing], capture_output=True).stdout)["cases"]
             assert [case for case in cases if not case["seconds"]] == []
             assert len(cases) == len(pairs)
 
@@ -75,7 +79,7 @@ def main() -> None:
             assert not done.returncode, done.stderr[-2000:]
 
         def theirs() -> None:
-            with ThreadPoolExecutor(1 if given.gpu else len(usable_cores())) as pool:
+            with ThreadPoolExecutor(jobs) as pool:
                 list(pool.map(one_of_theirs, pairs))
 
         seconds = alternate(
@@ -84,7 +88,7 @@ def main() -> None:
     full, quick, peer = (3600 * len(pairs) / one for one in seconds)
     work = "KernelBench solutions on a GPU" if given.gpu else "small KernelBench problems"
     for name, rate in ((work, full), ("the same with --timing quick", quick)):
-        row(name, rate, "its evaluator", peer, "an hour", least=3)
+        row(name, rate, f"its evaluator, {jobs} at a time like ours", peer, "an hour", least=3)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ TABLE = {
     "out.py": (py("np.multiply(x, 2, out=out)", parameters="x, n, out"), LARGE, "correct", "", ""),
     "in-place.py": (py("x *= 2; return x"), LARGE, "correct", "", ""),
     "reuses-a-buffer.py": (py("return np.multiply(x, 2, out=b[:n])", "b = np.empty(100_000, 'f')"), LARGE, "correct", "", ""),
+    "ring-of-buffers.py": (py("return np.multiply(x, 2, out=next(ring))", "import itertools; ring = itertools.cycle(np.empty((50, 64), 'f'))"), {}, "correct", "", ""),
     "strided.py": (py("return np.repeat(2 * x, 2)[::2]"), LARGE, "correct", "", ""),
     "wider.py": (py("return 2 * x.astype(float)"), LARGE, "correct", "", ""),
     "pool.py": (py("return pool.submit(np.multiply, x, 2).result()", "from concurrent.futures import *; pool = ThreadPoolExecutor()"), {}, "correct", "", ""),

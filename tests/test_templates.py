@@ -28,23 +28,35 @@ def test_the_torch_example(shared_harness):
 
 
 def test_a_header_is_precompiled_once_it_is_used_and_errors_at_import_fail_the_build(harness):
-    """With a smaller header than torch/extension.h."""
-    header = "c10/macros/Export.h"
-    material = {"run": f"python3 -m fumehood_agent.driver.headers {header}", "replaces": f"/{header}"}
+    """With smaller headers than torch's."""
+    header, part = "c10/macros/Export.h", "c10/macros/cmake_macros.h"
+    material = {"run": f"python3 -m fumehood_agent.driver.headers {header} {part}", "replaces": f"/{header}"}
     write(
         harness.folder / "config/fumehood/templates/small",
         {"template.toml": {"extends": "torch", "probe": NO_CHECKS, "build": {"material": material}}},
     )
-    code = f"#include <{header}>\n#include <{header}>\nint f(;"
-    source = f"from torch.utils.cpp_extension import load_inline\nload_inline('k', {code!r}, extra_cflags=['-H', '-O2'], no_implicit_headers=True)"
-    result = harness.functions({"a.py": source, "b.py": source}, template="small", options=["--jobs", 1])
-    assert {(case["verdict"], case["stage"], "main.cpp:3" in case["detail"]) for case in result["cases"]} == {
+
+    def source(last_line):
+        code = f"#include <{header}>\n#include <{header}>\n{last_line}"
+        options = "extra_cflags=['-H'], no_implicit_headers=True, is_python_module=False"
+        return f"""from torch.utils.cpp_extension import load_inline
+assert load_inline('k', [{code!r}], {options}).endswith('/k.so')
+def f(x, n): return 2 * x"""
+
+    sources = {
+        "a.py": source("int f(;"),
+        "b.py": source("int f(;"),
+        "whole.py": source("C10_EXPORT int g() { return 0; }"),
+    }
+    result = harness.functions(sources, template="small", options=["--jobs", 1])
+    assert {(case["verdict"], case["stage"], "main.cpp:3" in case["detail"]) for case in map(result.case, "ab")} == {
         ("build_failed", "build", True)
     }
-    assert [f"! /opt/material/{header}.gch/O3" in harness.command("logs", "last", id).stdout for id in "ab"] == [
+    assert [f"! /opt/material/{header}.gch/O0" in harness.command("logs", "last", id).stdout for id in "ab"] == [
         False,
         True,
     ]
+    assert result.case("whole")["verdict"] == "correct", result.case("whole")["detail"]
 
 
 def test_tritons_interpreter_checks_and_reports_no_time(shared_harness):

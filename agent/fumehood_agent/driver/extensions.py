@@ -8,9 +8,35 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
+from fumehood_agent.driver.failures import is_compiler_error
+
 FOLDER = ".extensions"
+LEAN = "lean"  # a folder of the template's material
+_LEAN_HEADERS = f"/opt/material/{LEAN}"
+
+
+def _compiled(compile: Callable[..., Any], versioner: Any) -> tuple[Any, str]:
+    """The extension, and its folder. Much of the compiler's time goes to parts of torch's header that few sources use.
+
+    So it tries a header without them first, and the whole one has the last word.
+    """
+    if os.path.isdir(_LEAN_HEADERS):
+        usual, versions = os.environ.get("CPATH", "/opt/material"), dict(versioner.entries)
+        os.environ["CPATH"] = f"{_LEAN_HEADERS}:{usual}"
+        try:
+            # A copy, since torch adds to the lists that it is given.
+            return deepcopy(compile)(build_directory=(scratch := tempfile.mkdtemp())), scratch
+        except RuntimeError as error:
+            if not is_compiler_error(error):
+                raise
+            versioner.entries = versions  # or the second try would get another name
+        finally:
+            os.environ["CPATH"] = usual
+    return compile(build_directory=(scratch := tempfile.mkdtemp())), scratch
 
 
 def reuse_built(keep: bool) -> None:
@@ -29,8 +55,7 @@ def reuse_built(keep: bool) -> None:
             is_module = options.get("is_python_module", True)
             if os.path.isdir(folder):
                 return tools._import_module_from_library(os.listdir(folder)[0].removesuffix(".so"), folder, is_module)
-            scratch = tempfile.mkdtemp()
-            loaded = compile(name, *arguments, **options, build_directory=scratch)
+            loaded, scratch = _compiled(partial(compile, name, *arguments, **options), tools.JIT_EXTENSION_VERSIONER)
             if keep:
                 os.makedirs(folder)
                 for file in os.listdir(scratch):

@@ -2,9 +2,10 @@
 
 import ctypes
 import mmap
+import os
+from contextlib import suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_LEAST_ROOM = 1 << 30
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
@@ -16,13 +17,22 @@ def keep_freed_memory() -> None:
     _libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def ask_for_huge_pages(room: int = 0) -> None:
-    """For that much of the heap to come. Only what is touched takes memory, and a host may refuse.
+def tidy_at_once() -> None:
+    """Otherwise what a problem frees while it makes inputs is tidied up later, on its reference's clock."""
+    _libc.mallopt(_M_MXFAST, 0)
+
+
+def ask_for_huge_pages() -> None:
+    """For the heap to come. Only what is touched takes memory, and a host may refuse.
 
     Small pages lie close together or scattered, as the host has them free, and stay so for the life of a process.
     In a virtual machine, scattered ones make the same code up to 8% slower.
     """
+    with suppress(OSError), open("/proc/sys/vm/overcommit_memory") as mode:
+        if mode.read().strip() == "2":  # there, untouched memory is taken from others too
+            return
+    room = os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE
     start = _libc.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
-    _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(max(room, _LEAST_ROOM)))))
+    _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(room))))
     size = _libc.sbrk(ctypes.c_ssize_t(0)) - start
     _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)

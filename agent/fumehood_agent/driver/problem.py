@@ -182,9 +182,14 @@ def _varied(value: Any, variation: list[str], rng: np.random.Generator) -> Any:
         return value
     varied = widened(value) * (2 ** rng.uniform(-2, 2) if "scales" in variation else 1.0)
     if "signs" in variation:
-        coins = varied.new_empty(varied.shape).uniform_() if _is_tensor(value) else rng.random(value.shape, "float32")
-        varied = varied - 2 * varied * (coins < 0.5)
-    return varied.to(value.dtype) if _is_tensor(value) else np.asarray(varied).astype(value.dtype)
+        if _is_tensor(value):
+            signs = varied.new_empty(varied.shape, dtype=sys.modules["torch"].int8).random_(2)
+        else:
+            signs = rng.integers(2, size=value.shape, dtype=np.int8)
+        signs *= 2  # in place, since the array may take gigabytes
+        signs -= 1
+        varied *= signs
+    return varied.to(value.dtype) if _is_tensor(value) else np.asarray(varied).astype(value.dtype, copy=False)
 
 
 def _as_list(values: Any, function: str) -> list[Any]:

@@ -6,15 +6,20 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from fumehood_agent.chips import Chip
 from fumehood_agent.driver.arrays import Arrays, check_result, copy_of
 from fumehood_agent.driver.protocol import BOOL, COPY_UP_TO, Column, Complaint
 
 _MOST_PADDING = 8 << 20
+# Small results are stored and freed this many at a time. Each of thousands would be several cache misses,
+# as many as the history of a process's heap decides. On a device, storing them would wait for its work.
+_BATCH = 64
 
 
 def load_module(file: str) -> ModuleType:
@@ -53,6 +58,8 @@ class PythonCalls:
         self._last: Any = None
         self._padding: Any = None
         self._known_fresh_up_to = 1
+        is_small = all(column.value.size <= COPY_UP_TO for column in self._layout.outputs)
+        self._batch = _BATCH if is_small and type(arrays.arena.chip) is Chip else self._layout.slots
 
     def release(self) -> None:
         """Free the arrays that the steward has read."""
@@ -65,9 +72,12 @@ class PythonCalls:
             self.release()
             self._shift_heap(seed)
             self.arrays.reseed(seed)
-        if end > first:
-            function = around(self._function) if around else self._function
-            self._call(function, first, end, careful=end > self._known_fresh_up_to)
+        function = around(self._function) if around else self._function
+        for start, stop in self._batches(first, end):
+            self._call(function, start, stop, careful=stop - start > self._known_fresh_up_to)
+
+    def _batches(self, first: int, end: int) -> Iterable[tuple[int, int]]:
+        return pairwise([*range(first, end, self._batch), end])
 
     def _shift_heap(self, seed: int) -> None:
         """How malloc happens to align a function's arrays changes its time by some percent. That must not last."""
@@ -79,8 +89,8 @@ class PythonCalls:
     def call_nothing(self, end: int) -> None:
         """All that a round costs apart from the function."""
         last = self._last
-        if end:
-            self._call(lambda *_, out=None: last, 0, end, careful=False)
+        for start, stop in self._batches(0, end):
+            self._call(lambda *_, out=None: last, start, stop, careful=False)
 
     def _call(self, function: Callable[..., Any], first: int, end: int, careful: bool) -> None:
         layout = self._layout
@@ -94,7 +104,7 @@ class PythonCalls:
             results = (out if result is None else result for result, out in zip(given, outs, strict=True))
         else:
             results = map(function, *columns) if columns else (function() for _ in range(first, end))
-        returned = self._copied(results, end) if careful else list(results)
+        returned = self._copied(results) if careful else list(results)
         if len(returned) < end - first:
             raise RuntimeError("the function raised StopIteration")
         if self._takes_out and all(map(operator.is_, returned, outs)):
@@ -111,7 +121,7 @@ class PythonCalls:
         numbers = self.arrays.arena.numbers(column, first, end)
         return map(bool, numbers) if column.value.dtype == BOOL else numbers
 
-    def _copied(self, results: Iterable[Any], end: int) -> list[Any]:
+    def _copied(self, results: Iterable[Any]) -> list[Any]:
         """Copy each result before the next call, until it is known that calls share no buffer."""
         arrays, originals, copies = self.arrays, [], []
         for result in results:
@@ -121,7 +131,7 @@ class PythonCalls:
             arrays.arena.chip.synchronize()
         owners = {(index, arrays.identity(part)) for parts in originals for index, part in enumerate(parts)}
         if len(originals) > 1 and len(owners) == len(originals) * len(self._layout.outputs):
-            self._known_fresh_up_to = end
+            self._known_fresh_up_to = len(originals)
         return copies
 
     def _split(self, result: Any) -> Sequence[Any]:

@@ -51,6 +51,7 @@ def _complain(referee: _socket.socket, *complaint: Any) -> None:
 
 def main(task: str) -> None:
     heap.keep_freed_memory()
+    heap.tidy_at_once()
     heap.ask_for_huge_pages()
     referee = _socket.socket(fileno=SOCKET_FD)
     status = 1

@@ -15,6 +15,7 @@ from fumehood.sandbox.session import Session, Witnessed
 from fumehood.sandbox.template import FrozenTemplate
 
 MATERIAL = "/opt/material"
+_ROOM = 4 << 30  # one precompiled header of torch's can take 800 MB
 
 
 class Material:
@@ -22,7 +23,8 @@ class Material:
 
     def __init__(self, template: FrozenTemplate, toolchain: Toolchain, cache: Path) -> None:
         self._declared = template.declaration.build.material
-        self._limits = template.declaration.build_limits
+        limits = template.declaration.build_limits
+        self._limits = limits._replace(disk=max(limits.disk, _ROOM))
         self._toolchain = toolchain
         self._prefix = f"material-{digest_of([template.name, toolchain.image])[:12]}"
         # A compiler does not notice that the headers behind a precompiled one have changed.
