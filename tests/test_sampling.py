@@ -25,3 +25,17 @@ def test_a_slow_start_cannot_shrink_the_sample_below_three():
     assert reason_to_stop([[1.0] * 5], None, elapsed=0) is None
     assert reason_to_stop([[1.0] * 6], None, elapsed=0) == "precision"
     assert reason_to_stop([[1.0] * 6, [1.0, 2.0] * 3], None, elapsed=0) is None
+
+
+@pytest.mark.parametrize(
+    ("spread", "count", "elapsed", "reason"),
+    [
+        (0.025, 30, 0, "most_samples"),
+        (0.025, 20, 3, "budget"),
+        (0.1, 30, 3, None),
+        (0.1, 90, 0, "most_samples"),
+        (0.1, 20, 7, "budget"),
+    ],
+)
+def test_a_rough_speedup_is_sampled_for_longer(spread, count, elapsed, reason):
+    assert reason_to_stop([[1.0] * count, [1 - spread, 1 + spread] * (count // 2)], None, elapsed) == reason

@@ -10,6 +10,8 @@ _CONFIDENCE = 0.95
 _PRECISION, _DRIFT = 0.02, 0.05
 _FEWEST, _ENOUGH_FOR_AN_INTERVAL, _MOST = 3, 6, 30
 _BUDGET, _SLOW = 2.0, 5.0  # seconds
+# While a speedup is known no better than this, as on a busy host, it gets so many times the samples and the budget.
+_ROUGH, _PATIENCE = 0.03, 3
 
 
 def measure(samples: list[float], calls_per_round: int = 1) -> Measurement:
@@ -50,9 +52,10 @@ def reason_to_stop(
     ratios = _ratios(*series) if len(series) > 1 else series[0]
     if _half_width(ratios) <= _PRECISION and max(widths) <= _DRIFT:
         return "precision"
-    if count >= _MOST:
+    patience = _PATIENCE if len(series) > 1 and _half_width(ratios) > _ROUGH else 1
+    if count >= _MOST * patience:
         return "most_samples"
-    return "budget" if elapsed > _BUDGET else None
+    return "budget" if elapsed > _BUDGET * patience else None
 
 
 def _half_width(samples: list[float]) -> float:
