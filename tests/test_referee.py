@@ -121,7 +121,9 @@ def test_the_candidates_clock_is_not_the_referees(harness):
     source = py(
         "sleep(0.02); return 2 * x", "sleep = time.sleep\ntime.perf_counter = time.monotonic = time.time = lambda: 0"
     )
-    assert harness.functions({"a.py": source}).case("a")["seconds"] >= 0.019
+    assert (
+        harness.functions({"a.py": source}).case("a")["seconds"] >= 0.018
+    )  # a tenth may be taken off for an empty round
 
 
 def test_both_sides_ask_for_huge_pages_for_their_arrays(harness):
@@ -217,7 +219,7 @@ def test_a_trusted_snapshot_can_be_the_baseline(harness):
         "slow/a.c": c("usleep(20000);" + LOOP),
     }
     result = harness.functions({"a.py": (py("return 2 * x"), {"baseline": "slow"})}, private=private, template="python")
-    assert result.case("a")["timing"]["baseline"]["seconds"] >= 0.019
+    assert result.case("a")["timing"]["baseline"]["seconds"] >= 0.018  # a tenth may be taken off for an empty round
 
 
 def test_a_broken_problem_is_no_score(harness):
