@@ -23,7 +23,7 @@ _ENVIRONMENT = {
     "USER": "case",
     "LANG": "C.UTF-8",
     "PYTHONDONTWRITEBYTECODE": "1",
-    "NUMPY_MADVISE_HUGEPAGE": "0",  # whether it gets them is luck, and arrays in the arena never do
+    "NUMPY_MADVISE_HUGEPAGE": "0",  # whether it gets them is luck. A driver asks for its whole heap
     "FUMEHOOD_TEMPLATE": f"{RUNTIME}/template",
 }
 
