@@ -1,4 +1,4 @@
-"""The short form leaves out what is marked `long`, and Docker except where it is marked `short_on_docker`."""
+"""The short form leaves out what is marked `long`, and Docker except where it is marked `short_on_both`."""
 
 import random
 from pathlib import Path
@@ -13,7 +13,7 @@ FIGURES = []
 def pytest_collection_modifyitems(config, items):
     def is_long(item):
         on_docker = hasattr(item, "callspec") and item.callspec.params.get("sandbox") == "docker"
-        return item.get_closest_marker("long") or (on_docker and not item.get_closest_marker("short_on_docker"))
+        return item.get_closest_marker("long") or (on_docker and not item.get_closest_marker("short_on_both"))
 
     if not config.getoption("soak"):
         items[:] = [item for item in items if item.path.parent != Path(__file__).parent or not is_long(item)]

@@ -15,7 +15,7 @@ PROMPTLY = 40  # seconds, on a crowded host. Left alone, most would last 60
 
 RUNAWAYS = [
     pytest.param(runaway, id=id, marks=marks)
-    for table, marks in ((OF_THE_SANDBOX, pytest.mark.short_on_docker), (QUICK, ()), (SLOW, pytest.mark.long))
+    for table, marks in ((OF_THE_SANDBOX, pytest.mark.short_on_both), (QUICK, ()), (SLOW, pytest.mark.long))
     for id, runaway in table.items()
 ]
 
