@@ -68,7 +68,7 @@ class Sandbox:
         self.owner = SANDBOX_UID if os.geteuid() == 0 else None
         program, options = _program(), list(_options(spec, room, as_root=self.owner is not None))
         self.channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._info, info = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        self._info, info = os.pipe()
         self._errors = b""
         # By descriptor, because the sandbox can read its first process's command line.
         with far_end, open(info, "wb"), open(os.memfd_create("options"), "wb", buffering=0) as file:
@@ -100,9 +100,11 @@ class Sandbox:
         os.close(self._info)
 
     def _agent_pid(self) -> int | None:
+        """It waits: a bwrap that is killed while it starts leaves its child waiting for ever, with our pipes."""
         try:
-            return int(json.loads(os.read(self._info, 4096))["child-pid"])
-        except (BlockingIOError, ValueError):
+            with open(self._info, "rb", closefd=False) as info:
+                return int(json.load(info)["child-pid"])
+        except ValueError:
             return None
 
     def explain_failure(self) -> tuple[str, str]:
