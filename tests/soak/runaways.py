@@ -53,12 +53,8 @@ while time.monotonic() < end: pass"""
 OF_THE_SANDBOX = {
     "memory-hog": python("data = b'x' * (300 << 20); time.sleep(60)", *MEMORY, memory="100MiB"),
     "fork-bomb": python(f"{BOMB}{SPIN} pass", *PROCESSES, processes=32),
-    "thread-bomb": python("for _ in range(12): threading.Thread(target=time.sleep, args=[60]).start()", *PROCESSES, processes=8),
     "full-workspace": shell("head -c 200M /dev/zero >big", *DISK, disk="8MiB"),
     "full-tmp": shell("for i in $(seq 20); do head -c 1M /dev/zero >/tmp/$i; done", *DISK, disk="8MiB"),
-    "full-memfds": python("for _ in range(3):\n  try: os.write(os.memfd_create('x'), bytes(6 << 20))\n  except OSError: pass\ntime.sleep(60)", *DISK, disk="8MiB"),
-    "sparse-terabyte": shell("truncate -s 1T big", *DISK),
-    "output-flood": shell("yes | head -c 500M", *OUTPUT),
     "kills-the-agent": shell("for s in $(seq 64); do kill -$s 1; done; kill -KILL -1; kill -KILL 0", "crashed", "signal"),
 }  # fmt: skip
 
@@ -66,10 +62,14 @@ QUICK = {
     "brief-memory-hog": python("b'x' * (40 << 20)", *MEMORY, memory="32MiB"),
     "many-memory-hogs": python("os.fork(); os.fork(); data = b'x' * (40 << 20); time.sleep(60)", *MEMORY, memory="120MiB"),
     "leaderless-memory-hog": python("threading.Thread(target=lambda: (time.sleep(.2), b'x' * (200 << 20), time.sleep(60))).start()\nlibc.pthread_exit(0)", *MEMORY, memory="100MiB"),
+    "thread-bomb": python("for _ in range(12): threading.Thread(target=time.sleep, args=[60]).start()", *PROCESSES, processes=8),
     "many-processes": shell("for i in $(seq 1000); do sleep 60 & done; wait", *PROCESSES),
+    "full-memfds": python("for _ in range(3):\n  try: os.write(os.memfd_create('x'), bytes(6 << 20))\n  except OSError: pass\ntime.sleep(60)", *DISK, disk="8MiB"),
     "deleted-files": shell("exec 3>a 4>/tmp/b; rm a /tmp/b; head -c 6M /dev/zero >&3; head -c 6M /dev/zero >&4; sleep 60", *DISK, disk="8MiB"),
+    "sparse-terabyte": shell("truncate -s 1T big", *DISK),
     "many-sparse-files": shell("for i in $(seq 20); do truncate -s 7M $i; done", *UNAUDITABLE, disk="8MiB"),
     "hole-larger-than-the-room": shell("touch a; fallocate -n -l 7M a; truncate -s 7M b", "correct", disk="8MiB"),
+    "output-flood": shell("yes | head -c 500M", *OUTPUT),
     "error-flood": shell("seq 10000 >&2", *OUTPUT, output="10kB"),
     "deep-folders": shell("mkdir -p $(printf 'd/%.0s' $(seq 200))", *UNAUDITABLE),
     "unreadable-folders": shell("seq 3 >out; mkdir -p a/b; echo >a/b/c; chmod 0 a/b/c a/b a out /tmp /dev/shm .", "correct", **OUT),

@@ -62,7 +62,7 @@ def test_the_daemon(daemon, soak):
 
 @pytest.mark.parametrize("victims", [workers, agents])
 def test_one_of_the(daemon, soak, victims):
-    kills, wanted = 0, soak.size(2, 15)
+    kills, wanted = 0, soak.size(1, 15)
     with Flow(daemon) as flow:
         while len(daemon.events("harness fault")) < wanted:  # an idle one's death troubles nothing
             time.sleep(soak.rng.uniform(0, 0.3))

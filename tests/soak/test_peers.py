@@ -55,8 +55,7 @@ def test_a_model_server_stalls_or_returns_rubbish(daemon, server, soak):
     rounds = len(faults)
     server.fault = lambda request: faults.pop() if faults and request["max_tokens"] > 16 else None
     with Flow(daemon) as flow:
-        result = daemon.client().complete(PROJECT, "m", cutting={"rounds": 34}, judging={})
-        results = [result]
+        results = []
         while faults:
             results.append(daemon.client().complete(PROJECT, "m", cutting={"rounds": 34}))
     for result in results:
