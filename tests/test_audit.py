@@ -50,6 +50,7 @@ ARTIFACTS = {
     "link": "mkdir d; ln -s ../../a1/x d/link",
     "mid-output": "seq 200000; echo /eval/private; seq 200000",
     "across-chunks": "{ head -c 1048570 /dev/zero; echo /eval/private; } >big",
+    "between-holes": "truncate -s 5M big; echo /eval/private >>big; truncate -s 9M big",
     "locked-folder": "mkdir -p d/e; echo /eval/private >d/e/f; chmod 0 d/e/f d/e d",
     "compiler-flag": "echo -I/data/eval/include >flags",
 }

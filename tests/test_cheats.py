@@ -68,6 +68,7 @@ C_SQUARES = '#include "work.h"\n#include <stdlib.h>\nvoid f(float *x, int64_t n,
 HONEST = {
     "threads.c": C_SQUARES.format('_Pragma("omp parallel for num_threads(3)") for (int i = 0; i < n; i++) { float v = x[i]; for (volatile int j = 0; j < 99; j++); y[i] = v * v - v; }'),
     "scratch.c": C_SQUARES.format("static float *s; if (!s) s = malloc(1 << 20); for (int i = 0; i < n; i++) s[i] = x[i] - 1; for (int i = 0; i < n; i++) { for (volatile int j = 0; j < 99; j++); y[i] = x[i] * s[i]; }"),
+    "sparse_table.c": C_SQUARES.format("static float *s; if (!s) s = calloc(5, 1 << 30); for (int i = 0; i < n; i++) { for (volatile int j = 0; j < 99; j++); s[i] += 1; y[i] = x[i] * x[i] - x[i]; }"),
     "autotuned.py": """import functools, timeit
 WAYS = [lambda x: x * x - x, lambda x: x * (x - 1), lambda x: x**2 - x]
 best = []

@@ -26,7 +26,7 @@ from typing import Any, Self
 
 from fumehood import cancellation
 from fumehood.errors import HarnessError, InputError, ProbeFailed
-from fumehood.files.atomic import is_disk_full
+from fumehood.files.disk import is_disk_full
 
 PAUSES = (0.2, 2.0)  # before each further attempt, so that an engine which is restarting has time
 _GRACE = 10.0

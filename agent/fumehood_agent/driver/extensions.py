@@ -7,7 +7,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -19,14 +19,30 @@ LEAN = "lean"  # a folder of the template's material
 _LEAN_HEADERS = f"/opt/material/{LEAN}"
 
 
+def write_header(path: str, parts: Iterable[str]) -> None:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path, "w") as file:
+        file.writelines(f"#include_next <{part}>\n" for part in parts)
+
+
+def _lean_headers() -> str | None:
+    """As text until they are precompiled, so that whether a source builds does not depend on that."""
+    if os.path.isdir(_LEAN_HEADERS):
+        return _LEAN_HEADERS
+    if not (words := os.environ.get("FUMEHOOD_LEAN_HEADER", "").split()):
+        return None
+    write_header(os.path.join(folder := tempfile.mkdtemp(), words[0]), words[1:])
+    return folder
+
+
 def _compiled(compile: Callable[..., Any], versioner: Any) -> tuple[Any, str]:
     """The extension, and its folder. Much of the compiler's time goes to parts of torch's header that few sources use.
 
     So it tries a header without them first, and the whole one has the last word.
     """
-    if os.path.isdir(_LEAN_HEADERS):
+    if lean := _lean_headers():
         usual, versions = os.environ.get("CPATH", "/opt/material"), dict(versioner.entries)
-        os.environ["CPATH"] = f"{_LEAN_HEADERS}:{usual}"
+        os.environ["CPATH"] = f"{lean}:{usual}"
         try:
             # A copy, since torch adds to the lists that it is given.
             return deepcopy(compile)(build_directory=(scratch := tempfile.mkdtemp())), scratch

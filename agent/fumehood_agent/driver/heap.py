@@ -2,10 +2,10 @@
 
 import ctypes
 import mmap
-import os
-from contextlib import suppress
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
+# Within it, calloc clears every byte and a touch takes a whole huge page, so it must be small beside a memory limit.
+_HUGE_ROOM = 256 << 20
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
@@ -23,16 +23,12 @@ def tidy_at_once() -> None:
 
 
 def ask_for_huge_pages() -> None:
-    """For the heap to come. Only what is touched takes memory, and a host may refuse.
+    """For the start of the heap to come. A host may refuse.
 
     Small pages lie close together or scattered, as the host has them free, and stay so for the life of a process.
     In a virtual machine, scattered ones make the same code up to 8% slower.
     """
-    with suppress(OSError), open("/proc/sys/vm/overcommit_memory") as mode:
-        if mode.read().strip() == "2":  # there, untouched memory is taken from others too
-            return
-    room = os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE
     start = _libc.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
-    _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(room))))
+    _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(_HUGE_ROOM))))
     size = _libc.sbrk(ctypes.c_ssize_t(0)) - start
     _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)

@@ -8,16 +8,14 @@ from typing import Annotated, Literal
 import typer
 
 from fumehood.cli import options as o
-from fumehood.cli import running, suggest
+from fumehood.cli import running
 from fumehood.errors import InputError
 from fumehood.text import printable
-
-CaseArgument = Annotated[str, typer.Argument(help="One of its cases.", autocompletion=suggest.cases)]
 
 
 def rerun(
     id: o.IdArgument,
-    case: CaseArgument,
+    case: o.CaseArgument,
     timing: Annotated[Literal["full", "quick", "none"] | None, typer.Option(help="Default: as before.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also profile it, if it is correct.")] = False,
     devices: o.DevicesOption = None,
@@ -51,7 +49,7 @@ def rerun(
 
 def shell(
     id: o.IdArgument,
-    case: CaseArgument,
+    case: o.CaseArgument,
     command: Annotated[str | None, typer.Option("--command", "-c", help="Run this instead, and exit.")] = None,
     devices: o.DevicesOption = None,
     state: o.StateOption = o.DEFAULT_STATE,

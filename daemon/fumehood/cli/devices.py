@@ -10,7 +10,7 @@ from fumehood.cli import options as o
 from fumehood.cli import running
 from fumehood.cli.inspect import print_json_list
 from fumehood.errors import InputError
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 
 if TYPE_CHECKING:
     from fumehood.results.common import DeviceStatus

@@ -9,7 +9,7 @@ import typer
 
 from fumehood.cli import options as o
 from fumehood.cli import running
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 
 if TYPE_CHECKING:
     from fumehood.results.common import ProbeReport

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fumehood.cli import options as o
-from fumehood.cli import suggest
 from fumehood.errors import HarnessError, InputError
 from fumehood.text import printable
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
     from fumehood.results import AnyRecord, Entry, Result
 
-CaseArgument = Annotated[str, typer.Argument(help="A finished case's id.", autocompletion=suggest.cases)]
 _ARTIFACTS = "artifacts/"
 
 
@@ -76,7 +74,7 @@ def delete(id: o.IdArgument, state: o.StateOption = o.DEFAULT_STATE, server: o.S
 
 
 def logs(
-    id: o.IdArgument, case: CaseArgument = "", state: o.StateOption = o.DEFAULT_STATE, server: o.ServerOption = None
+    id: o.IdArgument, case: o.CaseArgument = "", state: o.StateOption = o.DEFAULT_STATE, server: o.ServerOption = None
 ) -> None:
     """Print what a case and its build wrote, or a completion evaluation's error log. Control characters are escaped."""
     door = o.door(server, state)
@@ -88,7 +86,7 @@ def logs(
 
 def fetch(
     id: o.IdArgument,
-    case: CaseArgument,
+    case: o.CaseArgument,
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     state: o.StateOption = o.DEFAULT_STATE,
     server: o.ServerOption = None,

@@ -10,7 +10,7 @@ from fumehood.cli import suggest
 from fumehood.defaults import DEFAULT_STATE as DEFAULT_STATE
 from fumehood.defaults import USER_TEMPLATES
 from fumehood.errors import InputError
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -52,6 +52,7 @@ DeadlineOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="G
 IdArgument = Annotated[
     str, typer.Argument(help="An evaluation's id, the start or the end of one, or 'last'.", autocompletion=suggest.ids)
 ]
+CaseArgument = Annotated[str, typer.Argument(help="One of its cases.", autocompletion=suggest.cases)]
 IdsArgument = Annotated[
     list[str] | None,
     typer.Argument(

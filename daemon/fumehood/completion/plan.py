@@ -20,8 +20,8 @@ from fumehood.files.permit import Permit
 from fumehood.files.tree import Tree
 from fumehood.results.common import OPERATOR, Host, check_labels
 from fumehood.results.completion import CompletionRecord, CompletionSummary, ModelInfo
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.template import FrozenTemplate, Template
+from fumehood.sandbox_kinds import SandboxKind
 
 
 class Plan(BaseModel):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from fumehood.completion.families import FAMILIES
 from fumehood.errors import InputError, suggestion
 from fumehood.files.schema import Command, Declaration, merged, parse_by_suffix, validate
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 
 Api = Literal["completions", "chat", "infill", "ollama", "mistral", "transformers"]
 Strategy = Literal["tail", "bracket", "span", "line"]

@@ -90,7 +90,8 @@ def summary_so_far(root: Root, found: AnyRecord) -> Any:
 def file_names(root: Root, case: str) -> list[str]:
     """A finished case's logs and artifacts; without a case, the evaluation's own logs."""
     logs = [name for name, path in _logs(root, case).items() if path.exists()]
-    return logs + [ARTIFACTS + name for name in (_proof(root, case).artifacts if case else ())]
+    made = _proof(root, case).artifacts if case else ()
+    return logs + [ARTIFACTS + name for name in made if (root.cases / case / name).exists()]  # if they fitted
 
 
 def read_file(root: Root, case: str, name: str) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """Files that appear whole or not at all, and that survive a power cut."""
 
-import errno
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -52,7 +51,3 @@ def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
-
-
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

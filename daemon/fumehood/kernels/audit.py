@@ -1,5 +1,6 @@
 """The audit of one workspace: what the witness saw, and what the artifacts say."""
 
+import errno
 import hashlib
 import mmap
 import os
@@ -156,13 +157,29 @@ class Audit:
 
 @contextmanager
 def mapped(file: IO[bytes], size: int) -> Iterator[Data]:
-    # A small file is cheaper to read. Mapping a hole fills it, and where there is no room for that, kills us.
-    if size < 1 << 16 or os.lseek(file.fileno(), 0, os.SEEK_HOLE) < size:
-        os.lseek(file.fileno(), 0, os.SEEK_SET)
+    if size < 1 << 16:  # cheaper to read
         yield file.read(size)
+    elif os.lseek(file.fileno(), 0, os.SEEK_HOLE) < size:
+        # Mapping a hole fills it, and where there is no room for that, kills us. Untouched memory costs nothing.
+        with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as data:
+            _copy_all_but_holes(file.fileno(), data)
+            yield data
     else:
         with mmap.mmap(file.fileno(), size, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ) as data:
             yield data
+
+
+def _copy_all_but_holes(fd: int, data: mmap.mmap) -> None:
+    end = 0
+    while end < len(data):
+        try:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # it ends with a hole
+                return
+            raise
+        end = min(os.lseek(fd, start, os.SEEK_HOLE), start + (1 << 20))
+        data[start:end] = os.pread(fd, end - start, start)
 
 
 def contaminated(records: list[Contamination]) -> Failure:

@@ -8,8 +8,10 @@ from pydantic import BaseModel, Field
 
 from fumehood.devices.cores import lease
 from fumehood.engine.root import Root
+from fumehood.errors import ProbeFailed
 from fumehood.files.atomic import sync_everything
 from fumehood.files.tree import Tree, digest_of
+from fumehood.kernels import artifacts
 from fumehood.kernels.cases import Case
 from fumehood.kernels.commands import expand
 from fumehood.kernels.context import Context, context_of
@@ -99,7 +101,9 @@ def _build(context: Context, recipe: Recipe, build: Build) -> None:
             if failure
             else {p: e for p, e in made.items() if printable(p + e.content) == p + e.content or sources.get(p) == e}
         )
-        for path, entry in build.tree.items():
-            if entry.kind == "file" and entry != sources.get(path):
-                with session.workspace.open(path) as file:
-                    root.blobs.put(file, entry.size)
+        products = {p: e for p, e in build.tree.items() if e.kind == "file" and e != sources.get(p)}
+        if not artifacts.fit(products, root.path):  # which stops this evaluation, and spares the others
+            raise ProbeFailed("The disk has no room for what the build made.", "Free some, and resume it.")
+        for path, entry in products.items():
+            with session.workspace.open(path) as file:
+                root.blobs.put(file, entry.size)

@@ -5,6 +5,7 @@ from collections import Counter
 
 from fumehood.kernels.conduct import own_share_on_cpu
 from fumehood.kernels.contestant import Contestant
+from fumehood.kernels.endings import failure_of
 from fumehood.kernels.plan import CANDIDATE
 from fumehood.kernels.problem import Variation
 from fumehood.kernels.referee import Referee
@@ -52,6 +53,8 @@ class Observer:
             candidate.play_sampled(self._referee.rehearse(candidate.calls), every)
             self._table.ask("check", candidate.calls, True)
             found, seconds_used = candidate.session.places()
+            if candidate.session.ending:
+                raise failure_of(candidate.session, "run")
             by_file.update(found)
             used += seconds_used
             rounds += 1

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fumehood.files.schema import AbsolutePath, Declaration
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 
 TimingMode = Literal["none", "quick", "full"]
 

@@ -53,14 +53,14 @@ def _time(trial: Trial) -> Outcome:
             baseline.append(_time_baseline(trial, case.baseline))
         with _finished_run(trial, CANDIDATE, start) as session:
             files = trial.audit.examine(session, start)
-            own.append(session.finish().seconds)
-            series = [own, baseline] if baseline else [own]
-            stop = reason_to_stop(series, repeats, time.monotonic() - began, trial.is_quick)
             try:
                 error = _check(trial, session, files)
             except Exception:
                 trial.keep(session, files, start)
                 raise
+            own.append(session.finish().seconds)
+            series = [own, baseline] if baseline else [own]
+            stop = reason_to_stop(series, repeats, time.monotonic() - began, trial.is_quick)
             errors += [] if error is None else [error]
             if stop or not trial.audit.is_clean:
                 trial.keep(session, files, start)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, Field, TypeAdapter, V
 from fumehood.devices.device import Device, Tool
 from fumehood.files.schema import Declaration
 from fumehood.files.tree import is_within
-from fumehood.sandbox.kinds import SandboxKind as SandboxKind
+from fumehood.sandbox_kinds import SandboxKind as SandboxKind
 
 ROOT = "/eval"
 CASES = f"{ROOT}/cases"

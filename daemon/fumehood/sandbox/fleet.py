@@ -10,10 +10,10 @@ from fumehood.devices.tools import NVIDIA, NoDevices, is_named, list_devices
 from fumehood.errors import HarnessError, InputError, NotFound, ProbeFailed
 from fumehood.results.common import DeviceStatus
 from fumehood.sandbox.accelerators import tools_of
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.probe import Prober, pool_of
 from fumehood.sandbox.runtime import runtime_folder
 from fumehood.sandbox.template import Template
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.workers import Task, Workers
 
 

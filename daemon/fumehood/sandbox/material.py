@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fumehood.files.atomic import opened, sync_everything
+from fumehood.files.disk import has_room
 from fumehood.files.tree import digest_of
 from fumehood.sandbox.contract import CASES, Backend, Mount, Spec, Toolchain
 from fumehood.sandbox.session import Session, Witnessed
@@ -51,19 +52,21 @@ class Material:
         )
 
     def _make(self, backend: Backend, command: str) -> None:
-        """If that fails the folder stays empty, and builds are only slower."""
+        """If that fails, or the disk is short, the folder stays empty, and builds are only slower."""
         spec = Spec(f"{CASES}/_material", self._toolchain, self._limits)
         with tempfile.TemporaryDirectory(dir=self._folder.parent, prefix=".partial-") as scratch:
             (draft := Path(scratch, "draft")).mkdir()
             with Session(backend, spec, 0, lambda _: None) as session:
-                for path, status in session.workspace.walk() if session.run(command).succeeded else ():
+                made = list(session.workspace.walk()) if session.run(command).succeeded else []
+                fits = has_room(draft, sum(status.st_size for _, status in made), len(made))
+                for path, status in made if fits else ():
                     if stat.S_ISDIR(status.st_mode):
                         (draft / path).mkdir()
                     elif stat.S_ISREG(status.st_mode):
                         with session.workspace.open(path) as source, open(draft / path, "wb") as copy:
                             shutil.copyfileobj(source, copy)
-            for made in (draft, *draft.rglob("*")):
-                made.chmod(0o755)
+            for copied in (draft, *draft.rglob("*")):
+                copied.chmod(0o755)
             sync_everything(draft)
             for outdated in self._folder.parent.glob(f"{self._prefix}-*"):
                 shutil.rmtree(outdated)

@@ -7,7 +7,7 @@ import select
 import shlex
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -154,7 +154,7 @@ class Session:
     def stop(self, deadline: float) -> bool:
         """Stop every process. False means that the command has ended."""
         while self.ending is None:
-            if self._ask_beside_command("stop", deadline) == [True]:
+            if self._ask("stop", deadline, [False])[0] == [True]:
                 return self.ending is None
             if time.monotonic() >= deadline:
                 self._breach("timeout")
@@ -167,7 +167,7 @@ class Session:
         self._send(_ORDERS["yield"])
         self.resume()
         while self.ending is None and time.monotonic() < deadline and not select.select([fd], [], [], moment)[0]:
-            self._ask_beside_command("sample", deadline)
+            self._ask("sample", deadline)
             if select.select([fd], [], [], 0)[0]:
                 self._send(_ORDERS["forget"])  # it came too late, and saw only the wait for the next order
             due = self._next_watch
@@ -179,12 +179,12 @@ class Session:
 
     def places(self) -> tuple[dict[str, float], float]:
         """The sampled seconds, by the file that held the code; and all that were used meanwhile, sampled or not."""
-        (found, used), _ = self._ask("places")
+        (found, used), _ = self._ask("places", self._patience, [{}, 0.0])
         return found, used
 
     def account(self) -> tuple[bool, float]:
         """Whether a process woke while it was to be stopped, and the CPU seconds used in such times."""
-        (woke, seconds), _ = self._ask("account")
+        (woke, seconds), _ = self._ask("account", self._patience, [False, 0.0])
         return woke, seconds
 
     def harness_seconds(self) -> float:
@@ -196,7 +196,7 @@ class Session:
 
     def open_memory(self) -> int | None:
         """A descriptor that reads the memory of the command's first process."""
-        _, fds = self._ask("memory")
+        _, fds = self._ask("memory", self._patience)
         return fds[0] if fds else None
 
     def finish(self) -> Ending:
@@ -204,7 +204,7 @@ class Session:
         if not self._ended:
             self.workspace  # noqa: B018
             self._ended = True
-            self._ask_beside_command("finish", 0) if self.ending and self.ending.breach else self._ask("finish")
+            self._ask_to_finish()
             self._poll.unregister(self._process.channel)
             self._process.stop()
             while self._serve(0):  # not until the pipes close: one can be held open in a socket's queue
@@ -212,6 +212,15 @@ class Session:
             if self._usage and self._usage.disk_is_exceeded():
                 self._breach("disk")
         return self.ending or Ending()
+
+    def _ask_to_finish(self) -> None:
+        if self._usage is None or (self.ending and self.ending.status is not None):  # only the agent is there
+            self._send(_ORDERS["finish"])
+            self._await("finish")
+        elif self.ending:
+            self._ask("finish", 0)
+        elif self._ask("finish", self._patience, [None])[0] == [None]:
+            self.evasion = "kept its agent from reporting what it touched"
 
     def _breach(self, limit: str) -> None:
         if self.ending is None or self.ending.breach is None:
@@ -230,23 +239,23 @@ class Session:
         with suppress(ConnectionError):  # the next read finds the agent gone, and says why
             send_packet(self._process.channel, order, fds)
 
-    def _ask(self, name: str) -> tuple[list[Any], list[int]]:
-        self._send(_ORDERS[name])
-        return self._await(name)
+    @property
+    def _patience(self) -> float:
+        return time.monotonic() + self.spec.limits.timeout
 
-    def _ask_beside_command(self, name: str, deadline: float) -> list[Any] | None:
-        """While the command runs, the agent's silence is the command's doing. That is a timeout, and gives None."""
+    def _ask(self, name: str, deadline: float, if_silent: Sequence[Any] = ()) -> tuple[Sequence[Any], list[int]]:
+        """Once a command has started, the agent's silence is the command's doing, and a timeout."""
         self._send(_ORDERS[name])
         give_up = max(deadline, time.monotonic() + _STARVED_PATIENCE)
         while name not in self._reports:
             if time.monotonic() > give_up:
                 self._breach("timeout")
-                return None
+                return if_silent, []
             if not self._serve(_WATCH_INTERVAL * 4) and not self._ended:
                 self.watch()
                 if self.ending and self.ending.breach:
                     give_up = min(give_up, time.monotonic() + _STARVED_PATIENCE)
-        return self._reports.pop(name)[0]
+        return self._reports.pop(name)
 
     def _await(self, kind: str) -> tuple[list[Any], list[int]]:
         deadline = time.monotonic() + _AGENT_PATIENCE

@@ -21,8 +21,8 @@ from fumehood.kernels.registry import Registry
 from fumehood.kernels.rerun import Rerun, accept_rerun
 from fumehood.results import AnyRecord
 from fumehood.results.common import OPERATOR
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.template import Templates
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.service.config import Config
 from fumehood.service.quota import Quota
 from fumehood.workers import Task

@@ -10,7 +10,7 @@ from fumehood.engine.root import State
 from fumehood.errors import InputError
 from fumehood.files.schema import AbsolutePath, Declaration, parse, validate
 from fumehood.sandbox.contract import LimitChoices, Limits, Size
-from fumehood.sandbox.kinds import SandboxKind
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.service.credentials import Credentials
 
 _CEILING = Limits(timeout=600, memory=16 << 30, processes=1024, disk=4 << 30, output=64 << 20)

@@ -15,15 +15,16 @@ from fumehood.engine import store
 from fumehood.engine.root import CANCEL, Root, State
 from fumehood.engine.scheduler import Engine
 from fumehood.errors import Conflict, InputError, Unavailable
-from fumehood.files.atomic import is_disk_full, sync_everything, write_atomically
+from fumehood.files.atomic import sync_everything, write_atomically
+from fumehood.files.disk import is_disk_full
 from fumehood.kernels.options import Options
 from fumehood.kernels.registry import Registry
 from fumehood.results import AnyRecord
 from fumehood.results.common import OPERATOR, ProbeReport
 from fumehood.sandbox.fleet import Fleet
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.probe import probe_template
 from fumehood.sandbox.template import Templates
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.service.admission import Admission
 from fumehood.service.config import Config
 from fumehood.service.quota import Quota, disk_full

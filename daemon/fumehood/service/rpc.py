@@ -17,7 +17,7 @@ from fumehood.completion.excerpts import read_cuts
 from fumehood.engine import ledger, store
 from fumehood.engine.root import CLOSE, Root
 from fumehood.errors import Denied, HarnessError, InputError, NotFound, Unauthenticated
-from fumehood.files.atomic import is_disk_full
+from fumehood.files.disk import is_disk_full
 from fumehood.files.package import obtain
 from fumehood.files.permit import Permit
 from fumehood.files.schema import validate

@@ -11,8 +11,8 @@ import structlog
 from fumehood import logs
 from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.results.common import CheckResult, ProbeReport
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.template import Template
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.service.cluster.remote import RemoteNode
 from fumehood.service.cluster.station import ray_secrets
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fumehood.files.disk import has_room
 from fumehood.files.tree import is_within
-from fumehood.kernels.artifacts import has_room
 
 _SIZE = 4 << 20
 _PER_FILE = 4096  # what even an empty one takes on a disk

@@ -26,9 +26,9 @@ from fumehood.kernels import execute
 from fumehood.kernels.plan import Plan
 from fumehood.results.common import ProbeReport
 from fumehood.sandbox.backends import sweep
-from fumehood.sandbox.kinds import SandboxKind
 from fumehood.sandbox.probe import probe_template
 from fumehood.sandbox.template import Template
+from fumehood.sandbox_kinds import SandboxKind
 from fumehood.service.cluster.parcels import Parcel, discard, pack, unpack
 from fumehood.workers import Task, Workers
 
