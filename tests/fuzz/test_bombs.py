@@ -128,16 +128,18 @@ QUICK = {
     "zip of overlapping members": (snapshot("s.zip", lambda: zipped(random.Random(0).randbytes(100_000), copies=5000)), "overlap"),
     "sparse terabyte in a tar": (snapshot("s.tar", lambda: header(pax_headers=SPARSE) + bytes(1024)), "it holds more than"),
     "tar of long headers": (source("s.tgz", lambda: repeated(b"", LONG_HEADER, 500)), "headers are too long"),
-    "TOML key of 400,000 parts": (declared(lambda: "a." * 400_000 + "a = 1"), "nested too deeply"),
+    "TOML key of 400,000 parts": (declared(lambda: "a." * 400_000 + "a = 1"), "tables and lists"),
+    "TOML key of 100,000 parts": (declared(lambda: "a." * 100_000 + "a = 1"), "nested too deeply"),
     "matrix of 2**60 cases": (declared(lambda: CASE + "".join(f"matrix.n{n} = [1, 2]\n" for n in range(60))), "more than 200,000"),
     "JSON row of a million levels": (source("r.jsonl", lambda: "[" * 999_999), "not JSON"),
     "nested blocks in every language": (source("src", lambda: in_every_language("if (x) {", "}", 1200)), "10 nested too deeply"),
+    "generics that are read again and again": (source("src", lambda: {"a.cs": deep("csharp", "a<", "", 4000)}), "1 nested too deeply"),
     "stars in .gitignore": (source("src", lambda: {".gitignore": "*a" * 30 + "b", "a" * 200: ""}), "nothing to cut"),
 }
 SLOW = {
     "zip that claims a terabyte": (snapshot("s.zip", lambda: zipped(MIB, claims=1 << 40)), "it holds more than"),
     "zip that hides its size": (snapshot("s.zip", lambda: zipped(MIB * 256, claims=10)), "cannot be read"),
-    "zip of two million members": (snapshot("s.zip", zip_of_millions), "headers are too long"),
+    "zip of two million members": (snapshot("s.zip", zip_of_millions), "too many files for a zip"),
     "zips in zips": (snapshot("s.zip", nested_archives), "snapshot.toml: no such file"),
     "tar.gz of 16 GiB": (snapshot("s.tgz", lambda: repeated(header(size=16 << 30), MIB, 16 << 10)), "it holds more than"),
     "tar.gz of 16 GiB of source": (source("s.tgz", lambda: repeated(header(size=16 << 30), MIB, 16 << 10)), "it holds more than"),
@@ -147,9 +149,9 @@ SLOW = {
     "tar with a negative size": (source("s.tar", lambda: header() + header(".git", tarfile.GNU_FORMAT, size=-512, type=b"Z")), "s.tar: "),
     "links that double 40 times": (snapshot("s.tar", doubling_links), "more than 100,000 files"),
     "40,000 links": (snapshot("s.tar", many_links), "snapshot.toml: no such file"),
-    "TOML of a million levels": (declared(lambda: "a = " + "[" * 999_999), "nested too deeply"),
+    "TOML of a million levels": (declared(lambda: "a = " + "[" * 999_999), "tables and lists"),
     "TOML of 15 million tables": (declared(lambda: "".join(f"[t{n}{'.a' * 59}]\n" for n in range(250_000))), "tables and lists"),
-    "TOML of 16 million values": (declared(lambda: "case = [" + "1," * 16_000_000 + "]"), "2,000,000 values"),
+    "TOML of 16 million values": (declared(lambda: "case = [" + "1," * 16_000_000 + "]"), "1,500,000 values"),
     "TOML of a million mistakes": (declared(lambda: "case = [" + "1," * 1_000_000 + "]"), "1,000,000 mistakes"),
     "TOML number of 20,000 digits": (declared(lambda: CASE + "cores = 0x" + "f" * 20_000), "200 digits"),
     "100,000 inputs of one name": (declared(lambda: CASE + f"inputs = {[*map(str, range(100_000)), '99999']}"), "would be named"),
@@ -190,7 +192,7 @@ def test_a_daemon_refuses_bombs_and_goes_on(daemon):
         with pytest.raises(InputError, match=words):
             client._call(client._stub.Upload, iter(chunks))
     assert client.wait(client.submit(PASSING, cases()).id).summary.correct == 1
-    for name, words in {"key": "nested too deeply", "deep": "nested too deeply", "large": "up to 1 MiB"}.items():
+    for name, words in {"key": "20,000 tables", "deep": "nested too deeply", "large": "up to 1 MiB"}.items():
         assert words in daemon.answer(name)["error"]
 
 

@@ -16,7 +16,7 @@ from fumehood.completion.ignored import Ignored, changed_since
 from fumehood.completion.languages import GRAMMARS, LANGUAGES, grammar_of, language_named
 from fumehood.completion.patterns import Patterns
 from fumehood.completion.settings import MAX_ROUNDS, Cutting
-from fumehood.completion.tree import MAX_SOURCE, Tangled, parse, python_error
+from fumehood.completion.tree import MAX_SOURCE, Tangled, TooSlow, parse, python_error
 from fumehood.errors import InputError, suggestion
 from fumehood.files import intake
 from fumehood.files.members import MAX_MEMBERS, Member, members
@@ -112,9 +112,11 @@ class _Gatherer:
             self._add_members(_members_of(package), "", False, is_changed)
             return
         prefix = "" if is_alone else str(path if is_folder or is_archive else path.parent)
-        self._add_members(
-            members(path, skip_and_count, self._permit), prefix, not is_folder and not is_archive, is_changed
-        )
+        found = members(path, skip_and_count, self._permit)
+        if is_archive and not is_folder:  # it is read twice, since pyvenv.cfg may come last
+            is_left_out = intake.in_environments((one.name, one.kind) for one in members(path, skip, self._permit))
+            found = (member for member in found if not is_left_out(member.name))
+        self._add_members(found, prefix, not is_folder and not is_archive, is_changed)
 
     def _keep_repository(self, package: Package) -> None:
         if self._cutting.tests:
@@ -205,6 +207,8 @@ class _Gatherer:
             source = parse(data, grammar, name)
         except Tangled:
             return "nested too deeply"
+        except TooSlow as error:
+            raise InputError(name, str(error), "Leave it out with --exclude.") from None
         if GRAMMARS[source.grammar].language not in self._languages:
             return "another language"
         if not source.sound_blocks:

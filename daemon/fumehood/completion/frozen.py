@@ -66,7 +66,8 @@ def read(
             tasks.append(validate(Exercise, row, place))
             _check(task := tasks[-1], sizes, header, blobs, place)
             if (task.digest, task.grammar) not in checked:
-                check_source(blobs.path(task.digest).read_bytes(), task.grammar, place)
+                remedy = f"Cut the rounds again, with --exclude {task.file[:200]!r}."
+                check_source(blobs.path(task.digest).read_bytes(), task.grammar, place, remedy)
                 checked.add((task.digest, task.grammar))
     if len(tasks) != header.dataset.rounds or any(digest not in sizes for digest, _ in header.repository.values()):
         raise _damaged(where)

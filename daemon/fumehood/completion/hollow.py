@@ -7,8 +7,9 @@ only if the reply cannot draw the rest of the file into a string.
 
 import bisect
 import re
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, TypeVarTuple
+from weakref import WeakKeyDictionary
 
 from fumehood.completion.tree import Source, python_error
 
@@ -17,6 +18,22 @@ _ODD_SPACE = re.compile(rb"\r(?!\n|\Z)|\f")
 _FIRST_COMMENTS = re.compile(rb"\A(?:[ \t]*(?:#.*)?\r?\n){0,2}")
 _DEF = re.compile(rb"[ \t]*(?:async[ \t]+)?def[ \t]")
 _NEXT_CODE = re.compile(rb"^[ \t]*(?=[^#\s])", re.MULTILINE)
+
+_Keys = TypeVarTuple("_Keys")
+_Result = TypeVar("_Result")
+
+
+def _kept_with_source(compute: Callable[[Source, *_Keys], _Result]) -> Callable[[Source, *_Keys], _Result]:
+    """A cache that keeps no syntax tree alive."""
+    kept: WeakKeyDictionary[Source, dict[object, _Result]] = WeakKeyDictionary()
+
+    def recall(source: Source, /, *keys: *_Keys) -> _Result:
+        known = kept.setdefault(source, {})
+        if keys not in known:
+            known[keys] = compute(source, *keys)
+        return known[keys]
+
+    return recall
 
 
 class _Body(NamedTuple):
@@ -29,6 +46,7 @@ class _Function(NamedTuple):
     start: int  # of its first line
     end: int  # of its last
     setting: bytes  # stands for all the lines before it
+    blank_lines: int  # after that, so that lines keep their numbers
     leaves: re.Pattern[bytes]  # finds a line that may begin a statement outside it
 
 
@@ -43,7 +61,8 @@ def error_after_splice(source: Source, start: int, end: int, reply: bytes) -> st
     index = bisect.bisect_right(bodies, start, key=lambda body: body.function_start) - 1
     function = _alone(source, bodies[index].function_start) if index >= 0 else None
     if function and last <= function.end and _stays_inside(function, lines, has_header=first == function.start):
-        return python_error(function.setting + data[function.start : first] + lines + data[last : function.end + 1])
+        setting = function.setting + b"\n" * function.blank_lines
+        return python_error(setting + data[function.start : first] + lines + data[last : function.end + 1])
     before = bodies[: bisect.bisect_left(bodies, first, key=lambda body: body.end)]
     after = bodies[bisect.bisect_right(bodies, last, key=lambda body: body.function_start) :]
     return python_error(_hollowed(data, 0, first, before) + lines + _hollowed(data, last, len(data), after))
@@ -55,7 +74,7 @@ def _stays_inside(function: _Function, lines: bytes, has_header: bool) -> bool:
     return not function.leaves.search(lines if has_header else b"\n" + lines)
 
 
-@lru_cache(maxsize=64)
+@_kept_with_source
 def _alone(source: Source, start: int) -> _Function | None:
     """An outermost function, below the file's preamble and a header for each statement that it lies in."""
     data = source.data
@@ -72,12 +91,12 @@ def _alone(source: Source, start: int) -> _Function | None:
             headers = _indent(data, outer.start_byte) + header + headers
         node = outer
     setting = _preamble(source) + headers
-    setting += b"\n" * (data.count(b"\n", 0, start) - setting.count(b"\n"))
+    blank_lines = data.count(b"\n", 0, start) - setting.count(b"\n")
     leaves = re.compile(rb"\n(?!%s[ \t]|[ \t]*(?:[#)\]}\r\n]|\Z))" % indent)
-    return _Function(start - len(indent), end, setting, leaves)
+    return _Function(start - len(indent), end, setting, blank_lines, leaves)
 
 
-@lru_cache(maxsize=8)
+@_kept_with_source
 def _preamble(source: Source) -> bytes:
     """As far as it can name an encoding or a future feature."""
     ends = [node.end_byte for node in source.tree.root_node.children if node.type == "future_import_statement"]
@@ -101,7 +120,7 @@ def _hollowed(data: bytes, start: int, end: int, bodies: list[_Body]) -> bytes:
     return b"".join([*pieces, data[start:end]])
 
 
-@lru_cache(maxsize=8)
+@_kept_with_source
 def _bodies(source: Source) -> list[_Body]:
     """Of the outermost functions, in order. None at all if tree-sitter and compile() disagree about the file."""
     bodies: list[_Body] = []

@@ -10,11 +10,11 @@ from fumehood.completion import similarity
 from fumehood.completion.cuts import STATEMENTS, Range
 from fumehood.completion.hollow import error_after_splice
 from fumehood.completion.languages import load
-from fumehood.completion.tree import HARMLESS, Block, Outline, Source, Tangled, errors, outline, python_error
+from fumehood.completion.tree import HARMLESS, MAX_STEPS, Block, Outline, Source, Tangled, errors, outline, python_error
 from fumehood.results.completion import Judgement, Reason
 
 _PYTHON_COMMENT = re.compile(rb"#.*")
-_SECONDS = 5.0  # more than the file alone was given
+_STEPS = MAX_STEPS + 5000  # more than the file alone was given
 
 
 def splice(data: bytes, gaps: Sequence[Range], replies: Sequence[str]) -> bytes:
@@ -43,7 +43,7 @@ class _Verdict(NamedTuple):
 def judge(source: Source, compiles: bool, gaps: Sequence[Range], replies: Sequence[str]) -> Judgement:
     """`compiles` says that the original is Python that compile() accepts.
 
-    Each gap is judged with the original text in the others. The gaps lie in different blocks.
+    Each gap is judged with the original text in the others. The gaps lie in different blocks. It may raise TooSlow.
     """
     verdicts = [_verdict(source, compiles, *gap, reply.encode()) for gap, reply in zip(gaps, replies, strict=True)]
     syntax_error = next((verdict.syntax_error for verdict in verdicts if verdict.syntax_error), None)
@@ -69,7 +69,7 @@ def judge(source: Source, compiles: bool, gaps: Sequence[Range], replies: Sequen
 def _verdict(source: Source, compiles: bool, start: int, end: int, reply: bytes) -> _Verdict:
     try:
         if len(reply) > HARMLESS and not compiles:
-            _ = Source(source.data[:start] + reply + source.data[end:], source.grammar, _SECONDS).blocks
+            _ = Source(source.data[:start] + reply + source.data[end:], source.grammar, _STEPS).blocks
     except Tangled:
         return _Verdict("syntax", "it is nested too deeply")
     return _judge_gap(source, compiles, start, end, reply)

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from fumehood.completion.exercise import Exercise, Test
 from fumehood.completion.languages import grammar_of, language_named
-from fumehood.completion.tree import HARMLESS, MAX_SOURCE, Tangled, parse, python_error
+from fumehood.completion.tree import HARMLESS, MAX_SOURCE, Tangled, TooSlow, parse, python_error
 from fumehood.errors import InputError
 from fumehood.files.members import expands_too_far, most_unpacked
 from fumehood.files.shape import check_shape
@@ -104,7 +104,7 @@ def task_in(row: Row, where: str, blobs: Blobs) -> Exercise:
             where, f"the language of {file or language!r} is not supported", "Remove the row, or give its `lang`."
         )
     before, gap, after = (text.encode(errors="replace") for text in (prefix, removed, suffix))
-    check_source(data := before + gap + after, grammar, where)
+    check_source(data := before + gap + after, grammar, where, "Remove the row.")
     return Exercise(
         file=_valid(file or task_id or where),
         digest=blobs.put(io.BytesIO(data), len(data)).content,
@@ -118,15 +118,17 @@ def task_in(row: Row, where: str, blobs: Blobs) -> Exercise:
     )
 
 
-def check_source(data: bytes, grammar: str, where: str) -> None:
+def check_source(data: bytes, grammar: str, where: str, remedy: str) -> None:
     """That a ready-made task's file can be judged."""
     if len(data) > MAX_SOURCE:
-        raise InputError(where, f"its code is larger than {MAX_SOURCE >> 20} MiB", "Remove the row.")
+        raise InputError(where, f"its code is larger than {MAX_SOURCE >> 20} MiB", remedy)
     try:
         if len(data) > HARMLESS:
             parse(data, grammar, "")
     except Tangled:
-        raise InputError(where, "its code is nested too deeply", "Remove the row.") from None
+        raise InputError(where, "its code is nested too deeply", remedy) from None
+    except TooSlow as error:
+        raise InputError(where, str(error), remedy) from None
 
 
 def _unit_tests(given: Any, where: str) -> Test | None:

@@ -18,7 +18,7 @@ from fumehood.completion.judge import constant_reply, judge, splice
 from fumehood.completion.languages import GRAMMARS
 from fumehood.completion.plan import Plan
 from fumehood.completion.related import context_for
-from fumehood.completion.tree import Source
+from fumehood.completion.tree import Source, TooSlow
 from fumehood.completion.trim import trim
 from fumehood.devices.cores import lease
 from fumehood.engine.root import Root, State
@@ -112,7 +112,13 @@ def read_questions(root: Path, offset: int, skip: int, count: int) -> tuple[list
 def first_valid(root: Path, line: bytes, gap: Range, readings: list[str]) -> str:
     exercise = Exercise.model_validate_json(line)
     source = _context(root).source(exercise.digest, exercise.grammar)
-    return next((one for one in readings if judge(source, exercise.compiles, [gap], [one]).syntax_ok), readings[0])
+    for reading in readings:
+        try:
+            if judge(source, exercise.compiles, [gap], [reading]).syntax_ok:
+                return reading
+        except TooSlow:
+            return reading  # judging it makes the round an error
+    return readings[0]
 
 
 def judge_answers(root: Path, answers: list[Answer]) -> list[str]:
@@ -143,7 +149,15 @@ def _judge_answer(context: _Context, answer: Answer) -> Round:
     fields |= {"task_id": exercise.task_id, "sample": answer.position % samples, "more": gaps[1:], **gaps[0]}
     if answer.measured.get("error") is not None:
         return Round.model_validate(fields | answer.measured)
-    judgement = _judged(context, exercise, source, answer.replies)
+    try:
+        return Round.model_validate(fields | _scores(context, exercise, source, answer) | answer.measured)
+    except TooSlow as error:
+        return Round.model_validate(fields | answer.measured | {"error": f"the reply was not judged: {error}"})
+
+
+def _scores(context: _Context, exercise: Exercise, source: Source, answer: Answer) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    judgement, samples = _judged(context, exercise, source, answer.replies), context.plan.judging.samples
     if answer.position % samples == 0 and answer.position // samples < _CONSTANT_SAMPLE:
         constants = [constant_reply(source, exercise.strategy, start) for start, _ in exercise.gaps]
         fields["constant_correct"] = judge(source, exercise.compiles, exercise.gaps, constants).correct
@@ -154,7 +168,7 @@ def _judge_answer(context: _Context, answer: Answer) -> Round:
         ]
         again = judgement if shorter == answer.replies else _judged(context, exercise, source, shorter)
         fields["trimmed"] = Trimmed(**dict(again), replies=shorter)
-    return Round.model_validate(fields | vars(judgement) | answer.measured)
+    return fields | vars(judgement)
 
 
 def _judged(context: _Context, exercise: Exercise, source: Source, replies: list[str]) -> Judgement:

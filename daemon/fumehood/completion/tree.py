@@ -1,6 +1,7 @@
 """A source file as a tree of blocks."""
 
 import bisect
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,12 +18,21 @@ HARMLESS = 3000  # bytes: no less code can be Tangled
 _MAX_DEPTH = 1000  # blocks in blocks. Each `else if` is one more
 _MAX_BRACKETS = 10_000  # open at once, in strings too
 _NO_BRACKETS = bytes(set(range(256)) - set(b"([{}])"))
-_SECONDS = 1.5  # of CPU time. A MiB of real code takes 0.2 to 0.7
+MAX_STEPS = 25_000  # reports of the parser's progress. A MiB of real code makes up to 14,000, and each may cost 30 KB
+_MAX_READINGS, _SPARE_READS = 20, 200  # of a whole file; of a piece. Real code is read about twice
+_SECONDS = 20.0  # of CPU time, for what no count has stopped. A MiB of real code takes up to 1
 _PIECE = 1 << 12
 
 
 class Tangled(Exception):
     """The code is nested too deeply. On some such code tree-sitter would take hours and gigabytes."""
+
+
+class TooSlow(Exception):
+    """The clock stopped the parser. That depends on the machine, so no data set or score may rest on it."""
+
+    def __init__(self) -> None:
+        super().__init__(f"parsing it takes more than {_SECONDS:g} s")
 
 
 class Block(NamedTuple):
@@ -37,36 +47,65 @@ class Outline(NamedTuple):
     comments: list[Node]
 
 
-def _timer(seconds: float) -> Callable[..., bool]:
-    end = time.thread_time() + seconds
+def _timer() -> Callable[..., bool]:
+    end = time.thread_time() + _SECONDS
     return lambda *_: time.thread_time() > end
 
 
-def parse_within(seconds: float, data: bytes, grammar: str) -> Tree:
+class _Budget:
+    """Counts the parser's work, which is the same on every machine."""
+
+    def __init__(self, data: bytes, steps: int) -> None:
+        self._data = data
+        self._steps = steps
+        self._reads = _SPARE_READS + _MAX_READINGS * len(data) // _PIECE
+        self._is_late = _timer()
+
+    @property
+    def is_spent(self) -> bool:
+        return self._steps < 0 or self._reads < 0
+
+    def read(self, at: int, _: object) -> bytes:
+        self._reads -= 1
+        return b"" if self.is_spent else self._data[at : at + _PIECE]  # a scanner that looks ahead reports nothing
+
+    def lift(self) -> None:
+        self._reads = sys.maxsize
+
+    def step(self, *_: object) -> bool:
+        self._steps -= 1
+        return self.is_spent or self._is_late()
+
+
+def _parse_within(steps: int, data: bytes, grammar: str) -> Tree:
     brackets = data.translate(None, _NO_BRACKETS) if len(data) > _MAX_BRACKETS else b""
     if (
         len(brackets) > _MAX_BRACKETS
         and max(accumulate(1 if one in b"([{" else -1 for one in brackets)) > _MAX_BRACKETS
     ):
         raise Tangled
-    parser = load(grammar).parser
+    parser, budget = load(grammar).parser, _Budget(data, steps)
     try:  # it reports its progress only when it reads by a callback
-        return parser.parse(lambda at, _: data[at : at + _PIECE], progress_callback=_timer(seconds))
+        tree = parser.parse(budget.read, progress_callback=budget.step)
     except ValueError:
         parser.reset()  # or the next parse would go on with this one
-        raise Tangled from None
+        raise (Tangled if budget.is_spent else TooSlow) from None
+    if budget.is_spent:
+        raise Tangled
+    budget.lift()  # nodes read their text by the same callback
+    return tree
 
 
-def outline(tree: Tree, grammar: str, start: int, end: int, seconds: float | None = None) -> Outline:
-    """What overlaps a stretch of the file. With `seconds` it may raise Tangled."""
+def outline(tree: Tree, grammar: str, start: int, end: int, is_wary: bool = False) -> Outline:
+    """What overlaps a stretch of the file. If wary, it may raise Tangled or TooSlow."""
     cursor = QueryCursor(load(grammar).query)
     cursor.set_byte_range(start, end)
-    if seconds is None:
+    if not is_wary:
         found = cursor.captures(tree.root_node)
     else:
-        found = cursor.captures(tree.root_node, progress_callback=(is_late := _timer(seconds)))
+        found = cursor.captures(tree.root_node, progress_callback=(is_late := _timer()))
         if is_late():
-            raise Tangled
+            raise TooSlow
     blocks: list[Block] = []
     around: list[Block] = []
     for first, minus_last, node in sorted(((n.start_byte, -n.end_byte, n) for n in found.get("block", ())), key=_span):
@@ -76,7 +115,7 @@ def outline(tree: Tree, grammar: str, start: int, end: int, seconds: float | Non
             around.pop()
         blocks.append(Block(first, -minus_last, around[-1].start if around else -1, node))
         around.append(blocks[-1])
-        if seconds and len(around) > _MAX_DEPTH:
+        if is_wary and len(around) > _MAX_DEPTH:
             raise Tangled
     return Outline(blocks, found.get("comment", []))
 
@@ -109,15 +148,16 @@ def python_error(data: bytes) -> str | None:
 
 
 class Source:
-    def __init__(self, data: bytes, grammar: str, seconds: float | None = None) -> None:
+    def __init__(self, data: bytes, grammar: str, steps: int | None = None) -> None:
+        """With `steps`, this and `blocks` may raise Tangled or TooSlow."""
         self.data = data
         self.grammar = grammar
-        self._seconds = seconds
-        self.tree = parse_within(seconds, data, grammar) if seconds else load(grammar).parser.parse(data)
+        self._is_wary = steps is not None
+        self.tree = _parse_within(steps, data, grammar) if steps else load(grammar).parser.parse(data)
 
     @cached_property
     def blocks(self) -> list[Block]:
-        return outline(self.tree, self.grammar, 0, len(self.data) + 1, self._seconds).blocks
+        return outline(self.tree, self.grammar, 0, len(self.data) + 1, self._is_wary).blocks
 
     @cached_property
     def errors(self) -> list[tuple[int, int]]:
@@ -143,9 +183,9 @@ class Source:
 
 def parse(data: bytes, grammar: str, path: str) -> Source:
     """A file that is seen for the first time, and may be Tangled. A header named .h is C++ if that parses better."""
-    source = Source(data, grammar, _SECONDS)
+    source = Source(data, grammar, MAX_STEPS)
     if source.errors and grammar == "c" and path.lower().endswith(".h"):
-        other = Source(data, "cpp", _SECONDS)
+        other = Source(data, "cpp", MAX_STEPS)
         source = min(source, other, key=lambda one: sum(end - start + 1 for start, end in one.errors))
     _ = source.blocks
     return source

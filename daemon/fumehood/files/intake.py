@@ -10,9 +10,10 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 from fumehood import text
@@ -34,6 +35,7 @@ from fumehood.files.tree import (
 )
 
 _MAX_LINKS = 40
+_ENVIRONMENT_MARK = "pyvenv.cfg"
 _NOT_UTF8 = re.compile("[\0\ud800-\udfff]")
 _LITTER = frozenset({".git", ".hg", ".svn", "__pycache__", "__MACOSX", ".DS_Store"})
 _DAMAGE = (
@@ -60,7 +62,26 @@ def take(path: Path, blobs: Blobs, skip: Callable[[Path], bool], permit: Permit)
 
 
 def is_no_content(path: Path) -> bool:
-    return is_litter(path.name) or os.path.isfile(path / "pyvenv.cfg")
+    return is_litter(path.name) or os.path.isfile(path / _ENVIRONMENT_MARK)
+
+
+def in_environments(names_and_kinds: Iterable[tuple[str, str]]) -> Callable[[str], bool]:
+    """Tells which of an archive's names belong to a virtual environment. Its top, or its wrapping, is none."""
+    folders: set[str] = set()
+    tops: set[str] = set()
+    for given, kind in names_and_kinds:
+        name = posixpath.normpath(given)
+        if len(tops) < 2 and name != "." and not is_litter(top := name.partition("/")[0]):
+            tops.add(top)
+        if kind != "folder" and name.endswith(f"/{_ENVIRONMENT_MARK}") and len(name) <= MAX_PATH:
+            folders.add(posixpath.dirname(name))
+    folders -= tops if len(tops) == 1 else set()
+
+    def is_inside(name: str) -> bool:
+        steps = posixpath.normpath(name).split("/", MAX_DEPTH)
+        return not folders.isdisjoint(accumulate(steps, "{}/{}".format))
+
+    return is_inside if folders else lambda _: False
 
 
 def is_archive(name: str) -> bool:
@@ -130,6 +151,8 @@ class _Intake:
 
     def finish(self) -> Tree:
         """Links become copies of what they point at, which must be inside."""
+        is_left_out = in_environments((name, entry.kind) for name, entry in self._tree.items())
+        self._tree = {name: entry for name, entry in self._tree.items() if not is_left_out(name)}
         self._given, inside = dict(self._tree), defaultdict(list)
         for path in self._given:
             inside[posixpath.dirname(path)].append(path)

@@ -22,6 +22,8 @@ MAX_MEMBERS = 1_000_000
 _MAX_EXPANSION, _FREE_EXPANSION = 200, 256 << 20
 _MAX_TAR_HEADER, _USUAL_TAR_HEADER, _SPARE_TAR_HEADERS = 1 << 16, 2048, 4 << 20
 _MAX_ZIP_INDEX = 32 << 20
+_LONG_INDEX = f"it lists too many files for a zip: their index exceeds {_MAX_ZIP_INDEX >> 20} MiB; a tar has none"
+_LONG_HEADERS = "its headers are too long"
 
 
 class Member(NamedTuple):
@@ -109,7 +111,7 @@ def _raise(error: OSError) -> None:
 def _zip_members(path: Path, size: int) -> Iterator[Member]:
     with (
         open(path, "rb") as file,
-        zipfile.ZipFile(cast(Any, rationed := _Rationed(file, _MAX_ZIP_INDEX, size))) as archive,
+        zipfile.ZipFile(cast(Any, rationed := _Rationed(file, _MAX_ZIP_INDEX, _LONG_INDEX, size))) as archive,
     ):
         rationed.allowance = math.inf
         room = size
@@ -132,8 +134,8 @@ def _zip_members(path: Path, size: int) -> Iterator[Member]:
 class _Rationed:
     """tarfile and zipfile read a header or an index into memory whole, however long it says it is."""
 
-    def __init__(self, stream: IO[bytes], allowance: float, size: float = math.inf) -> None:
-        self._stream, self._size = stream, size
+    def __init__(self, stream: IO[bytes], allowance: float, excess: str, size: float = math.inf) -> None:
+        self._stream, self._excess, self._size = stream, excess, size
         self.tell, self.seekable = stream.tell, stream.seekable
         self.allowance = allowance
         self.last = b""
@@ -147,14 +149,14 @@ class _Rationed:
         wanted = self._size - self.tell() if size is None else size
         self.allowance -= wanted
         if self.allowance < 0 or wanted < 0:
-            raise ValueError("its headers are too long")
+            raise ValueError(self._excess)
         self.last = self._stream.read(int(wanted))
         return self.last
 
 
 def _tar_members(path: Path, opener: Callable[..., Any]) -> Iterator[Member]:
     with opener(path, "rb") as stream:
-        rationed: Any = _Rationed(stream, _MAX_TAR_HEADER)
+        rationed: Any = _Rationed(stream, _MAX_TAR_HEADER, _LONG_HEADERS)
         spare = _SPARE_TAR_HEADERS
         with tarfile.open(fileobj=rationed, mode="r:") as archive:
             while info := archive.next():
@@ -163,7 +165,7 @@ def _tar_members(path: Path, opener: Callable[..., Any]) -> Iterator[Member]:
                 spare -= _MAX_TAR_HEADER - rationed.allowance + 64 * len(archive.pax_headers) - _USUAL_TAR_HEADER
                 spare += 2 * min(len(info.name) + len(info.linkname), MAX_PATH)
                 if spare < 0:
-                    raise ValueError("its headers are too long")
+                    raise ValueError(_LONG_HEADERS)
                 rationed.allowance = info.size + _MAX_TAR_HEADER
                 if info.isreg():
                     executable = bool(info.mode & stat.S_IXUSR)

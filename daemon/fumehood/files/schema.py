@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from fumehood.errors import InputError, suggestion
-from fumehood.files.shape import check_shape
+from fumehood.files.shape import JSON, SMALL_TOML, TOML, Most, check_shape
 
 MAX_DECLARATION = 32 << 20
 MAX_COMMAND = 32_000
@@ -56,11 +56,13 @@ AbsolutePath = Annotated[str, AfterValidator(absolute_path)]
 Command = Annotated[str, AfterValidator(_command)]
 
 
-def parse(data: bytes, where: object, loads: Callable[[str], Any] = tomllib.loads) -> dict[str, Any]:
+def parse(
+    data: bytes, where: object, loads: Callable[[str], Any] = tomllib.loads, most_toml: Most = TOML
+) -> dict[str, Any]:
     if len(data) > MAX_DECLARATION:
         raise InputError(where, f"it is larger than {MAX_DECLARATION >> 20} MiB", "Use `matrix`, or split it.")
     try:
-        check_shape(text := data.decode("utf-8-sig"), where)
+        check_shape(text := data.decode("utf-8-sig"), where, most_toml if loads is tomllib.loads else JSON)
         table = loads(text)
         if loads is json.loads and _SURROGATE.search(text):
             json.dumps(table, ensure_ascii=False).encode()
@@ -82,7 +84,8 @@ def parse(data: bytes, where: object, loads: Callable[[str], Any] = tomllib.load
 
 
 def parse_by_suffix(data: bytes, path: Path) -> dict[str, Any]:
-    return parse(data, path, json.loads if path.suffix.lower() == ".json" else tomllib.loads)
+    """A small file, such as a dropped one."""
+    return parse(data, path, json.loads if path.suffix.lower() == ".json" else tomllib.loads, SMALL_TOML)
 
 
 def merged(base: Any, over: Any, join_lists: bool = False) -> Any:
