@@ -5,5 +5,3 @@ export TORCH_EXTENSIONS_DIR=/tmp/torch-extensions TORCHINDUCTOR_CACHE_DIR=/tmp/i
 export TORCHINDUCTOR_COMPILE_THREADS=1 MAX_JOBS=2
 export TRITON_LIBCUDA_PATH=/opt/driver
 export CPATH=/opt/material
-# A header, and the parts that stand in for it at first: all but modules, optimisers, data loaders and the like.
-export FUMEHOOD_LEAN_HEADER="torch/extension.h torch/types.h torch/utils.h torch/cuda.h torch/version.h torch/csrc/Exceptions.h torch/csrc/utils/pybind.h"

@@ -66,7 +66,7 @@ def test_judging_keeps_no_tree_alive():
 
 
 def test_toml_holds_few_tables_and_a_dropped_file_fewer():
-    with pytest.raises(InputError, match="250,000 tables"):
-        parse(b"[a.a.a]\n" * 90_000, "cases.toml")
+    with pytest.raises(InputError, match="320,000 tables"):
+        parse(b"[a.a.a]\n" * 110_000, "cases.toml")
     with pytest.raises(InputError, match="20,000 tables"):
         parse_by_suffix(b"[a.a.a]\n" * 7000, Path("drop.toml"))

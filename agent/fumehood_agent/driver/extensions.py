@@ -7,7 +7,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -15,24 +15,8 @@ from typing import Any
 from fumehood_agent.driver.failures import is_compiler_error
 
 FOLDER = ".extensions"
-LEAN = "lean"  # a folder of the template's material
-_LEAN_HEADERS = f"/opt/material/{LEAN}"
-
-
-def write_header(path: str, parts: Iterable[str]) -> None:
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with open(path, "w") as file:
-        file.writelines(f"#include_next <{part}>\n" for part in parts)
-
-
-def _lean_headers() -> str | None:
-    """As text until they are precompiled, so that whether a source builds does not depend on that."""
-    if os.path.isdir(_LEAN_HEADERS):
-        return _LEAN_HEADERS
-    if not (words := os.environ.get("FUMEHOOD_LEAN_HEADER", "").split()):
-        return None
-    write_header(os.path.join(folder := tempfile.mkdtemp(), words[0]), words[1:])
-    return folder
+LEAN = "lean"  # a folder of the template, and of its material
+_LEAN_HEADERS = (f"/opt/material/{LEAN}", f"/opt/fumehood/template/{LEAN}")
 
 
 def _compiled(compile: Callable[..., Any], versioner: Any) -> tuple[Any, str]:
@@ -40,7 +24,8 @@ def _compiled(compile: Callable[..., Any], versioner: Any) -> tuple[Any, str]:
 
     So it tries a header without them first, and the whole one has the last word.
     """
-    if lean := _lean_headers():
+    # As text until it is precompiled, so that whether a source builds does not depend on that.
+    if lean := next(filter(os.path.isdir, _LEAN_HEADERS), None):
         usual, versions = os.environ.get("CPATH", "/opt/material"), dict(versioner.entries)
         os.environ["CPATH"] = f"{lean}:{usual}"
         try:

@@ -14,7 +14,7 @@ from typing import Any
 
 from torch.utils import cpp_extension
 
-from fumehood_agent.driver.extensions import LEAN, write_header
+from fumehood_agent.driver.extensions import LEAN
 
 
 class _Planned(Exception):
@@ -37,7 +37,7 @@ def _flags() -> list[str]:
 def _precompile(path: str, parts: tuple[str, ...], levels: tuple[str, ...], flags: list[str]) -> list[Any]:
     """GCC takes whichever file of the folder fits, and the header itself if none does or it is included again."""
     os.makedirs(folder := f"{path}.gch")
-    write_header(path, parts)
+    Path(path).write_text("".join(f"#include_next <{part}>\n" for part in parts))
     (source := Path("/tmp", path.replace("/", "-"))).write_text("".join(f"#include <{part}>\n" for part in parts))
     command = [os.environ.get("CXX", "c++"), "-x", "c++-header", str(source), *flags]
     return [subprocess.Popen([*command, f"-{level}", "-o", f"{folder}/{level}"]) for level in levels]

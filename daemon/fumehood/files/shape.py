@@ -17,7 +17,7 @@ class Most(NamedTuple):
 
 
 JSON = Most(1_000_000, 2_000_000)
-TOML = Most(250_000, 1_500_000)  # 200,000 cases with their params
+TOML = Most(320_000, 1_500_000)  # 200,000 cases with params, or 100,000 with inputs and expect too
 SMALL_TOML = Most(20_000, 100_000)
 
 # Strings, comments and fractions. An unclosed string matches too, so that nothing is scanned twice.
