@@ -4,6 +4,7 @@ import _socket
 import ctypes
 import json
 import os
+import signal
 import sys
 from typing import Any
 
@@ -50,6 +51,8 @@ def _complain(referee: _socket.socket, *complaint: Any) -> None:
 
 
 def main(task: str) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which a Python that was started, and not forked, ignores
+        signal.signal(number, signal.SIG_DFL)
     heap.keep_freed_memory()
     heap.tidy_at_once()
     heap.ask_for_huge_pages()
