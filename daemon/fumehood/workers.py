@@ -119,6 +119,7 @@ class _Slot(threading.Thread):
             if not self._closing:
                 self._on_free(self)  # first, so that the task which follows from this one finds it free
             finish()
+            del task, finish  # or an idle worker would keep a whole evaluation in memory
         self._bury()
         while not self.tasks.empty():
             if task := self.tasks.get():

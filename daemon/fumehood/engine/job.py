@@ -190,7 +190,7 @@ class Job:
                 record.state, record.reason, record.detail = "aborted", "harness", f"It could not be saved: {error}."
                 break
             await asyncio.sleep(_SAVE_PAUSE)
-        self.record = record
+        self.record, self._work = record, None  # or a slow watcher would keep all of it in memory
         if self._timer:
             self._timer.cancel()
         self.log.info("finished", state=record.state, scored=record.summary.scored, seconds=record.summary.seconds)
