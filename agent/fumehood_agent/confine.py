@@ -24,7 +24,7 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _KILL, _ERRNO, _NOTIFY, _ALLOW = 0x80000000, 0x00050000, 0x7FC00000, 0x7FFF0000
 _LOAD, _JUMP_EQUAL, _JUMP_ABOVE, _RETURN = 0x20, 0x15, 0x25, 0x06
 _NUMBER, _ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
-_SIGCHLD, _PTRACE_TRACEME = 17, 0
+SIGCHLD, _PTRACE_TRACEME = 17, 0
 # UNIX, INET, INET6 and NETLINK stay in the sandbox's network namespace. Others, such as VSOCK, do not.
 _SOCKET_FAMILIES = (1, 2, 10, 16)
 
@@ -115,7 +115,7 @@ def _program(witness_action: int) -> bytes:
             _when_any(list(REFUSED.values()), _ERRNO | errno.ENOSYS),
             _when_any(list(IGNORED.values()), _ERRNO | 0),
             _when(special["memfd_create"], witness),
-            _when(special["rt_sigaction"], first, _when(_SIGCHLD, witness), allow),
+            _when(special["rt_sigaction"], first, _when(SIGCHLD, witness), allow),
             _when(special["ptrace"], first, _when(_PTRACE_TRACEME, forbid), allow),  # the agent is no debugger
             # A process may lower the limits of any other with its uid, the agent included.
             _when(special["prlimit64"], first, _when(0, allow), forbid),

@@ -10,11 +10,10 @@ import os
 import stat
 import struct
 
-from fumehood_agent.confine import checked, libc, write_setting
+from fumehood_agent.confine import SIGCHLD, checked, libc, write_setting
 from fumehood_agent.syscalls import CLONE, COLUMN
 
 _NAMESPACES = 0x7E020000  # mounts, cgroup, UTS, IPC, user, PID and network
-_SIGCHLD = 17
 _READ_ONLY, _NO_SUID, _NO_DEV, _NO_EXEC, _REMOUNT, _BIND, _RECURSIVE = 1, 2, 4, 8, 32, 0x1000, 0x4000
 _PR_CAPBSET_DROP, _CAPABILITIES_V3 = 24, 0x20080522
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
@@ -24,7 +23,7 @@ _LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx", "stdin": "fd/0", "stdout": 
 
 def fork_into_namespaces() -> int:
     """The child is PID 1. unshare would take a second fork. No fork handler runs, so have only one thread."""
-    return checked(libc.syscall(CLONE[COLUMN], *map(ctypes.c_ulong, (_NAMESPACES | _SIGCHLD, 0, 0, 0, 0))))
+    return checked(libc.syscall(CLONE[COLUMN], *map(ctypes.c_ulong, (_NAMESPACES | SIGCHLD, 0, 0, 0, 0))))
 
 
 def keep_ids(uid: int, gid: int) -> None:

@@ -14,9 +14,12 @@ def has_room(folder: Path, size: int, files: int) -> bool:
         return True
     disk = os.statvfs(folder)
     has_inodes = not disk.f_files or disk.f_favail - files >= min(disk.f_files // 10, 1_000_000)
-    return has_inodes and disk.f_bavail * disk.f_frsize - size >= min(
-        disk.f_blocks * disk.f_frsize // 10, _MOST_RESERVE
-    )
+    return has_inodes and size <= spare_bytes(disk)
+
+
+def spare_bytes(disk: os.statvfs_result) -> int:
+    """What is free above the reserve. It is negative on a disk that is short."""
+    return disk.f_bavail * disk.f_frsize - min(disk.f_blocks * disk.f_frsize // 10, _MOST_RESERVE)
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -21,6 +21,7 @@ from fumehood.defaults import DEFAULT_STATE
 from fumehood.devices.host import boot_id, describe_host
 from fumehood.engine.root import Root, State
 from fumehood.errors import HarnessError, InputError
+from fumehood.files.disk import spare_bytes
 from fumehood.files.tree import spellings
 from fumehood.kernels import execute
 from fumehood.kernels.plan import Plan
@@ -33,7 +34,6 @@ from fumehood.service.cluster.parcels import Parcel, discard, pack, unpack
 from fumehood.workers import Task, Workers
 
 _TIDY_INTERVAL, _KEPT_FOR, _NEW_FOR = 600.0, 86_400.0, 60.0  # seconds
-_SHORT_OF_DISK = 4 << 30
 
 
 class Reply(NamedTuple):
@@ -162,8 +162,7 @@ class Station:
                 _linked(root.blobs.path(digest), self._received / digest)
 
     def _is_short_of_disk(self) -> bool:
-        usage = shutil.disk_usage(self._state.path)
-        return usage.free < min(_SHORT_OF_DISK, usage.total / 10)
+        return spare_bytes(os.statvfs(self._state.path)) < 0
 
     def _tidy(self) -> None:
         """Removes the roots of killed stations, and the files that no evaluation has used for a while."""
