@@ -131,6 +131,9 @@ class Outcome(Model):
     stage: Stage = "check"
     reason: str = ""
     max_error: float | None = None
+    max_relative_error: float | None = None
+    input_family: str = ""  # the family of stress inputs on which it failed, if it was one
+    passes_own_rules: bool | None = None  # of an imported case that failed: whether the benchmark's rules pass it
     timing: Timing | None = None
     device: DeviceUse | None = None
     emulation: Emulation | None = None

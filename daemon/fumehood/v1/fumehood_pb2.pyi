@@ -786,6 +786,9 @@ class CaseResult(_message.Message):
     SOUNDNESS_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     EMULATION_FIELD_NUMBER: _builtins.int
+    MAX_RELATIVE_ERROR_FIELD_NUMBER: _builtins.int
+    INPUT_FAMILY_FIELD_NUMBER: _builtins.int
+    PASSES_OWN_RULES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kernel: _builtins.str
     params_json: _builtins.str
@@ -805,6 +808,12 @@ class CaseResult(_message.Message):
     witnessed: _builtins.bool
     host: _builtins.str
     """The name of the host that ran it. Empty if none had to."""
+    max_relative_error: _builtins.float
+    """Never with a registered case set."""
+    input_family: _builtins.str
+    """The family of stress inputs on which it failed, if it was one."""
+    passes_own_rules: _builtins.bool
+    """Only for an imported case that failed: whether the benchmark's own rules pass it."""
     @_builtins.property
     def timing(self) -> Global___Timing: ...
     @_builtins.property
@@ -849,19 +858,30 @@ class CaseResult(_message.Message):
         soundness: _abc.Iterable[_builtins.str] | None = ...,
         host: _builtins.str = ...,
         emulation: Global___Emulation | None = ...,
+        max_relative_error: _builtins.float | None = ...,
+        input_family: _builtins.str = ...,
+        passes_own_rules: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "emulation", b"emulation", "max_error", b"max_error", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "emulation", b"emulation", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "kernel", b"kernel", "max_error", b"max_error", "params_json", b"params_json", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "input_family", b"input_family", "kernel", b"kernel", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "params_json", b"params_json", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
+    _WhichOneofReturnType__max_relative_error: _TypeAlias = _typing.Literal["max_relative_error"]  # noqa: Y015
+    _WhichOneofArgType__max_relative_error: _TypeAlias = _typing.Literal["_max_relative_error", b"_max_relative_error"]  # noqa: Y015
+    _WhichOneofReturnType__passes_own_rules: _TypeAlias = _typing.Literal["passes_own_rules"]  # noqa: Y015
+    _WhichOneofArgType__passes_own_rules: _TypeAlias = _typing.Literal["_passes_own_rules", b"_passes_own_rules"]  # noqa: Y015
     _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
     _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
     _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
     _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_error) -> _WhichOneofReturnType__max_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_relative_error) -> _WhichOneofReturnType__max_relative_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__passes_own_rules) -> _WhichOneofReturnType__passes_own_rules | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
     @_typing.overload

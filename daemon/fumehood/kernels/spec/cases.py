@@ -110,6 +110,11 @@ class Case(LimitChoices):
         return None if self.baseline == COMPILED else self.baseline
 
     @property
+    def is_imported(self) -> bool:
+        """Whether it comes from another benchmark. Every importer writes these two parameters."""
+        return {"benchmark", "rules"} <= self.params.keys()
+
+    @property
     def has_number_rules(self) -> bool:
         return self.rtol is not None or self.atol is not None or self.dtype is not None or self.equal_nan
 
