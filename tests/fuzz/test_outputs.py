@@ -25,7 +25,8 @@ from fumehood.results import json_chunks
 from fumehood.results.kernels import Failure
 from fumehood_agent.channel import Channel, receive_packet
 from fumehood_agent.driver.protocol import Complaint
-from fumehood_agent.trusted.compare import OutputComparison, Rules
+from fumehood_agent.trusted.compare import OutputComparison
+from fumehood_agent.trusted.tolerance import Rules, Tolerance
 from harness import REPOSITORY
 from mangling import answer_or_refusal, damaged, edited, joined, scratch
 
@@ -105,7 +106,7 @@ pairs = st.integers(1, 8).flatmap(
 def test_numbers_compare_as_numpy_compares_them(pair, rtol, atol, equal_nan):
     for got in pair:
         try:
-            OutputComparison(Rules(rtol, atol, equal_nan), 0).check(got, pair[1], str)
+            OutputComparison(Tolerance(Rules(rtol, atol, equal_nan), 0)).check(got, pair[1], str)
             passed = True
         except Complaint:
             passed = False
@@ -116,7 +117,7 @@ def test_numbers_compare_as_numpy_compares_them(pair, rtol, atol, equal_nan):
 @given(st.integers(-(2**63), 2**63 - 2))
 def test_neighbouring_integers_differ(value):
     with pytest.raises(Complaint):
-        OutputComparison(Rules(), 0).check(np.int64([value]), np.int64([value + 1]), str)
+        OutputComparison(Tolerance(Rules(), 0)).check(np.int64([value]), np.int64([value + 1]), str)
 
 
 def as_report(launches):

@@ -10,17 +10,26 @@ import os
 import secrets
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fumehood_agent.driver.arena import Arena, ArenaFds
 from fumehood_agent.driver.arrays import Arrays
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import COPY_UP_TO, DTYPES, Column, Complaint, Layout
 from fumehood_agent.rpc import Descriptor
-from fumehood_agent.trusted.compare import OutputComparison, Rules, has_nan, subscript
+from fumehood_agent.trusted.compare import OutputComparison, Suspects
 from fumehood_agent.trusted.guesses import guesses_for
+from fumehood_agent.trusted.tolerance import Rules, Tolerance, default_rtol
+from fumehood_agent.trusted.values import has_nan, subscript, values_at
 
 _NAN = 0xFF  # in every byte, of every type of float
+
+
+class Sample(NamedTuple):
+    """Some of a call's results and their answers, at the same places. Complex numbers give their absolute values."""
+
+    results: list[float]
+    answers: list[float]
 
 
 def host_memory(size: int) -> Descriptor:
@@ -43,6 +52,7 @@ class Buffers:
         self._chip = chip
         self._kind = Arrays
         self._arenas: list[Arena] = []
+        self._last_used: list[OutputComparison] = []
         self._process_memories: dict[int, int] = {}  # descriptors, by the arena's number
 
     def allocate(
@@ -55,8 +65,10 @@ class Buffers:
         self._secret = self._kind(arena)
         self._results = self._kind(self._new_arena(Layout([], outputs, layout.slots), results)[0])
         # One comparison for each output. The case set's own code has its own, so that its errors are kept apart.
-        self._of_candidate = [OutputComparison(rules, DTYPES[value.dtype].rtol) for value in outputs]
-        self._of_case_set = [OutputComparison(rules, DTYPES[value.dtype].rtol) for value in outputs]
+        self._of_candidate, self._of_case_set = (
+            [OutputComparison(Tolerance(rules, default_rtol(value, layout, rules))) for value in outputs]
+            for _ in range(2)
+        )
         return device
 
     def add_arena(self, layout: Layout, host: Descriptor) -> Descriptor | None:
@@ -107,33 +119,63 @@ class Buffers:
         self._chip.synchronize()
 
     def answers_have_nan(self, calls: int) -> bool:
-        return any(map(has_nan, self._outputs(self._secret, calls)))
+        return any(map(has_nan, self._outputs(self._secret, 0, calls)))
 
-    def check_candidate(self, calls: int) -> float:
-        """Compare the results with the answers, and complain of a mismatch. Returns the largest error so far."""
-        return self._check(self._of_candidate, calls)
+    def check_candidate(self, first: int, end: int, *, is_stress: bool = False) -> None:
+        """Compare the results with the answers, and complain of a mismatch. Stress inputs take one slot at a time."""
+        self._check(self._for_candidate(is_stress=is_stress), first, end)
 
     def check_baseline(self, calls: int) -> None:
         """The same for the results of a baseline, or for earlier answers of the reference."""
-        self._check(self._of_case_set, calls)
+        self._check(self._of_case_set, 0, calls)
 
-    def check_other_inputs(self, calls: int) -> None:
-        """The same for the candidate's results on inputs of other signs and sizes than the problem makes."""
-        self._check([comparison.for_other_inputs() for comparison in self._of_candidate], calls)
+    def largest_errors(self) -> tuple[float, float]:
+        """The candidate's so far, on the usual inputs: absolute and relative."""
+        seen = self._of_candidate
+        return max(one.max_error for one in seen), max(one.max_relative_error for one in seen)
 
-    def forget_scale(self) -> None:
+    def largest_answer(self) -> float:
+        """Roughly, of the call or the round that was checked last."""
+        return max((comparison.tolerance.largest for comparison in self._last_used), default=0.0)
+
+    def failing_slots(self, first: int, end: int) -> list[int]:
+        pairs = zip(self._of_candidate, self._pairs(first, end), strict=True)
+        return sorted({first + call for comparison, pair in pairs for call in comparison.failing_calls(*pair)})
+
+    def suspects(self, slot: int, most: int, *, is_stress: bool) -> list[Suspects | None]:
+        """For each output of a call."""
+        pairs = zip(self._for_candidate(is_stress=is_stress), self._pairs(slot, slot + 1), strict=True)
+        return [comparison.suspects(*pair, most) for comparison, pair in pairs]
+
+    def sample(self, slot: int, places: list[list[int]]) -> list[Sample]:
+        """For each output of a call."""
+        samples = []
+        for pair, some in zip(self._pairs(slot, slot + 1), places, strict=True):
+            both = (values_at(array, some) for array in pair)
+            samples.append(
+                Sample(*((abs(one) if one.dtype.kind == "c" else one).astype(float).tolist() for one in both))
+            )
+        return samples
+
+    def forget_sizes(self) -> None:
         """Forget the outputs' typical size, before vetting tries another kind of input."""
         for comparison in self._of_case_set:
-            comparison.forget_scale()
+            comparison.tolerance.forget_size()
+
+    def allow_noise(self, noise: list[float]) -> None:
+        """For each output, what rounding alone may change a typical value by."""
+        for comparisons in (self._of_candidate, self._of_case_set):
+            for comparison, amount in zip(comparisons, noise, strict=True):
+                comparison.tolerance.noise = amount
 
     def passing_guesses(self, calls: int, so_far: list[list[str]]) -> list[list[str]]:
         """For each output, the names of the guesses that pass in this round, among those that passed `so_far`.
 
         One guess is the previous round's answers, which must be in the results arena. This round's are left there.
         """
-        inputs = self._arrays(self._secret, self._layout.inputs, calls)
+        inputs = self._arrays(self._secret, self._layout.inputs, 0, calls)
         passing = []
-        for index, (earlier, expected) in enumerate(self._pairs(calls)):
+        for index, (earlier, expected) in enumerate(self._pairs(0, calls)):
             earlier, expected, comparison = earlier.reshape(-1), expected.reshape(-1), self._of_case_set[index]
             count = self._layout.outputs[index].value.count
             alike = {n: array.reshape(-1) for n, array in inputs.items() if self._layout.inputs[n].value.count == count}
@@ -146,13 +188,12 @@ class Buffers:
     def tighten(self, outputs: list[int]) -> bool:
         """Scale the tolerances of these outputs to their size. Returns whether that made any of them tighter."""
         for index in outputs:
-            self._of_candidate[index].tighten()
-        return sum(self._of_case_set[index].tighten() for index in outputs) > 0
+            self._of_candidate[index].tolerance.tighten()
+        return sum(self._of_case_set[index].tolerance.tighten() for index in outputs) > 0
 
-    def is_noise(self, reference_errors: list[float] | None) -> bool:
-        """Whether the reference's own rounding would fail the comparison."""
-        pairs = zip(self._of_case_set, reference_errors or (), strict=False)
-        return any(error > comparison.atol > 0 for comparison, error in pairs)
+    def is_all_noise(self) -> bool:
+        """Whether some output is no larger than what rounding alone may change it by."""
+        return any(comparison.tolerance.is_all_noise for comparison in self._of_case_set)
 
     def precision_loss(self, reference_errors: list[float]) -> float | None:
         """The candidate's distance from the reference, over the reference's from the truth. Never below 1."""
@@ -164,13 +205,20 @@ class Buffers:
                 losses.append(max(1.0, math.sqrt(seen.squared_errors / seen.sampled) / max(error, rounding)))
         return max(filter(math.isfinite, losses), default=None)
 
-    def _check(self, comparisons: list[OutputComparison], calls: int) -> float:
-        for index, (got, expected) in enumerate(self._pairs(calls)):
-            comparisons[index].check(got, expected, partial(self._place, index))
-        return max(comparison.max_error for comparison in comparisons)
+    def _for_candidate(self, *, is_stress: bool) -> list[OutputComparison]:
+        if not is_stress:
+            return self._of_candidate
+        pairs = zip(self._of_candidate, self._layout.outputs, strict=True)
+        return [OutputComparison(usual.tolerance.for_stress(column.value.dtype)) for usual, column in pairs]
 
-    def _pairs(self, calls: int) -> list[tuple[Any, Any]]:
-        return list(zip(self._outputs(self._results, calls), self._outputs(self._secret, calls), strict=True))
+    def _check(self, comparisons: list[OutputComparison], first: int, end: int) -> None:
+        self._last_used = comparisons
+        for index, (got, expected) in enumerate(self._pairs(first, end)):
+            comparisons[index].check(got, expected, partial(self._place, index))
+
+    def _pairs(self, first: int, end: int) -> list[tuple[Any, Any]]:
+        results, answers = (self._outputs(arrays, first, end) for arrays in (self._results, self._secret))
+        return list(zip(results, answers, strict=True))
 
     def _new_arena(self, layout: Layout, host: Descriptor) -> tuple[Arena, Descriptor | None]:
         return Arena(self._chip, layout, ArenaFds(host)), None
@@ -189,13 +237,13 @@ class Buffers:
                 remaining, lent = remaining[count:], lent + count
         return not remaining
 
-    def _outputs(self, arrays: Arrays, calls: int) -> list[Any]:
-        return list(self._arrays(arrays, arrays.arena.layout.outputs, calls).values())
+    def _outputs(self, arrays: Arrays, first: int, end: int) -> list[Any]:
+        return list(self._arrays(arrays, arrays.arena.layout.outputs, first, end).values())
 
-    def _arrays(self, arrays: Arrays, columns: list[Column], calls: int) -> dict[int, Any]:
+    def _arrays(self, arrays: Arrays, columns: list[Column], first: int, end: int) -> dict[int, Any]:
         if type(arrays) is Arrays:
-            arrays.arena.download(columns, 0, calls)
-        return {n: arrays.view(column)[:calls] for n, column in enumerate(columns) if not column.value.scalar}
+            arrays.arena.download(columns, first, end)
+        return {n: arrays.view(column)[first:end] for n, column in enumerate(columns) if not column.value.scalar}
 
     def _place(self, output: int, index: int) -> str:
         shape = self._layout.outputs[output].value.shape

@@ -15,7 +15,7 @@ from fumehood_agent.driver.handoff import Handoff
 from fumehood_agent.driver.protocol import LEND_ALIGNMENT, Complaint, Layout, round_up
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.buffers import Buffers
-from fumehood_agent.trusted.compare import Rules
+from fumehood_agent.trusted.tolerance import Rules
 
 _PING_GAP = 50e-6  # seconds before each ping, in which the device can turn to another process's work
 _PING_SLACK = 100e-6  # seconds of noise that a ping on an idle device may show

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fumehood_agent.driver.protocol import DTYPES, dtype_name
-from fumehood_agent.trusted.compare import sample_of, widened
+from fumehood_agent.trusted.values import sample_of, widened
 
 Guess = Callable[[slice], Any]  # gives one block of the flat output
 

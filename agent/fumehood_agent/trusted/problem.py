@@ -9,7 +9,8 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Literal
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,9 +32,13 @@ from fumehood_agent.driver.protocol import (
 )
 from fumehood_agent.driver.python import find
 from fumehood_agent.rpc import Descriptor
-from fumehood_agent.trusted.compare import blocks_of, sample_of, widened
+from fumehood_agent.trusted import rounding
+from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
+from fumehood_agent.trusted.values import blocks_of, is_tensor, kind_of, non_finite_kinds, sample_of, values_at, widened
+from fumehood_agent.trusted.varying import WITHIN_RANGE, Varier, change_in_blocks
 
-Variation = tuple[Literal["signs", "scales"], ...]  # random changes to the float inputs that a problem makes
+_Result = TypeVar("_Result")
+Domain = dict[int, tuple[float, float]]  # the lowest and the highest value of some inputs, by their numbers
 
 _MOST_ERROR_CALLS, _ERROR_SECONDS = 16, 0.5  # for estimating the rounding error of a reference with few outputs
 _SCALAR_TYPES = {"b": BOOL, "i": INTEGER, "u": INTEGER, "f": FLOAT}
@@ -50,6 +55,7 @@ class ProblemDriver(KernelDriver):
             self._params = json.load(case)["params"]
         self._settings: dict[str, str] = {}
         self._types: list[Value] = []
+        self._looks: list[Any] = []  # of the last inputs whose types were checked
         if "torch" in sys.modules:
             from fumehood_agent.driver.tensors import pin_settings
 
@@ -64,17 +70,22 @@ class ProblemDriver(KernelDriver):
         """Call the reference once, to learn its types and its use of memory. Returns the fields of `Description`."""
         inputs, drawn = _with_peak(lambda: self._draw(self._seeded(seed)), self._chip)
         self._types = [_input_type(value, index) for index, value in enumerate(inputs)]
-        self._uses_torch = any(map(_is_tensor, inputs))
+        self._uses_torch = any(map(is_tensor, inputs))
+        # Floats that hold no fractions are labels, masks or indices.
+        self._continuous = [index for index, value in enumerate(inputs) if _has_fractions(value)]
+        usual_inputs = list(map(non_finite_kinds, inputs))
         self._entry, self._setup = self._function, (setup_seed, values)
         _, resident = _with_peak(lambda: self.set_up(setup_seed, values), self._chip)
         if self._task.compile:
             self._function = sys.modules["torch"].compile(self._function)
         result, scratch = _with_peak(lambda: self._call_once(inputs, self._function), self._chip)
         parts = _parts(result)
+        self._usual_non_finite = usual_inputs, [non_finite_kinds(_as_array(part)) for part in parts]
         stated = {name: getattr(self._module, name, None) for name in ("bytes_moved", "flops")}
         return {
             "inputs": self._types,
             "outputs": [_array_type(part, f"output {i} of reference()") for i, part in enumerate(parts)],
+            "continuous": self._continuous,
             "uses_torch": self._uses_torch,
             "memory": {"drawn": drawn, "resident": resident, "scratch": scratch},
             "settings": self._settings,
@@ -104,28 +115,55 @@ class ProblemDriver(KernelDriver):
         self._calls.release()
         return float(self._calls.time_copy(calls)) if self._uses_torch else 0.0
 
-    def make_inputs(self, seed: list[int], calls: int, variation: Variation) -> None:
-        """Fill the first slots of the secret arena, each with new inputs."""
-        arrays, rng = self._secret, self._seeded(seed)
-        if self._task.own_memory:
-            self._calls.release()  # so that the inputs can be drawn where the last results lay
-        usual = None
+    def make_inputs(self, seed: list[int], calls: int, variation: Variation, draws: dict[int, Draw]) -> None:
+        """Fill the first slots of the secret arena, each with new inputs, or with those of its entry in `draws`."""
+        rng = self._seeded(seed)
+        self._release_results()
         for slot in range(calls):
-            inputs = self._draw(rng)
-            # The full check of the types takes as long as a small kernel, so it runs only if this cheap one differs.
-            looks = [(type(value), getattr(value, "dtype", None), getattr(value, "shape", None)) for value in inputs]
-            if looks != usual and [_input_type(value, index) for index, value in enumerate(inputs)] != self._types:
-                raise Complaint("problem", "inputs() changes shapes or types between calls. Take them from params.")
-            usual = looks
-            for column, value in zip(arrays.arena.layout.inputs, inputs, strict=True):
-                if column.value.scalar:
-                    number: Any = float(value) if column.value.dtype == FLOAT else int(value)
-                    arrays.arena.numbers(column, slot, slot + 1)[0] = number
-                else:
-                    arrays.put(column, slot, value)
-                    if variation:
-                        arrays.put(column, slot, _varied(arrays.view(column)[slot, ...], variation, rng))
+            if slot not in draws:
+                self._put(self._varied_draw(rng, variation, may_vary_finished=True)[0], slot)
+        for slot, draw in draws.items():  # last, since their seeds are no secret
+            self._put(self._inputs_of(draw)[0], slot, draw)
         self._chip.synchronize()
+
+    def try_draw(self, draw: Draw, domain: Domain) -> dict[str, Any]:
+        """Whether it can make these inputs, and the reference is finite on them. Returns the fields of `Trial`."""
+        trial = {"counts": False, "random_draws": 0, "seconds": 0.0}
+        self._release_results()
+        began = time.perf_counter()
+        if not (made := self._attempt(partial(self._inputs_of, draw))) or not self._has_usual_types(made[0]):
+            return trial
+        self._put(made[0], 0, draw)
+        trial["random_draws"], trial["seconds"] = made[1], time.perf_counter() - began
+        del made  # to spare memory
+        inputs, (usual_inputs, usual_answers) = self._copy_of_inputs(0), self._usual_non_finite
+        if (draw.bits or trial["random_draws"]) and _is_within(inputs, domain) and _is_finite(inputs, usual_inputs):
+            answers = self._answers_for(inputs)
+            trial["counts"] = answers is not None and _is_finite(answers, usual_answers)
+        return trial
+
+    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[list[float]] | None:
+        """How far the answers of a call move, at these places of each output, if it is made again with a small change.
+
+        None if the reference cannot take the change.
+        """
+        self._release_results()
+        inputs, scope = self._copy_of_inputs(slot), nullcontext()
+        if isinstance(change, Nudge):
+            rng = np.random.default_rng(change.seed)
+            for index in self._continuous:
+                rounding.nudge(inputs[index], change, rng)
+        elif change.of == "inputs":
+            for index in self._continuous if change.only is None else [change.only]:
+                change_in_blocks(inputs[index], partial(rounding.rounded, how=change))
+        elif self._uses_torch:
+            scope = rounding.rounding_factors(change)  # type: ignore[assignment]
+        else:
+            return None
+        with scope:
+            parts = self._answers_for(inputs)
+        answers = (self._secret.view(column)[slot, ...] for column in self._secret.arena.layout.outputs)
+        return parts and [_moved(*each) for each in zip(parts, answers, places, strict=True)]
 
     def reference_errors(self, seed: list[int], variation: Variation) -> list[float] | None:
         """The root mean square of each output's distance from a run in float64. None if it cannot run so."""
@@ -135,7 +173,7 @@ class ProblemDriver(KernelDriver):
             in_float64 = self._in_float64()
             rng = self._seeded(seed)
             while not squares or (len(squares) < calls and time.monotonic() < enough):
-                inputs, results = [_varied(_dense_copy(value), variation, rng) for value in self._draw(rng)], []
+                inputs, results = self._varied_draw(rng, variation, may_vary_finished=True)[0], []
                 for function, convert in ((self._function, copy_of), (in_float64, _as_float64)):
                     self._calls.arrays.reseed(len(squares))
                     results.append(
@@ -171,6 +209,84 @@ class ProblemDriver(KernelDriver):
         with torch.device(device) if torch and device not in (None, "cpu") else nullcontext():
             return _as_list(self._inputs(dict(self._params), rng), "inputs")
 
+    def _varied_draw(
+        self, rng: np.random.Generator, variation: Variation, only: int | None = None, *, may_vary_finished: bool
+    ) -> tuple[list[Any], int]:
+        """Its inputs, and how many of its random draws could be varied."""
+        if not variation:
+            return self._draw(rng), 0
+        varier = Varier(variation, rng, only)
+        with varier.intercepting() as generator, np.errstate(all="ignore"):
+            inputs = self._draw(generator)
+        if not varier.count and may_vary_finished:  # such as those that it reads from files
+            inputs = [varier(copy_of(value)) if kind_of(value) == "f" else value for value in inputs]
+        others = [index for index in range(len(inputs)) if index not in self._continuous and kind_of(inputs[index])]
+        if others and self._continuous and not WITHIN_RANGE.issuperset(variation):
+            # An index that is made from a float draw could be out of range now, so these come from a plain draw.
+            plain = self._draw(rng)
+            inputs = [plain[index] if index in others else value for index, value in enumerate(inputs)]
+        return inputs, varier.count
+
+    def _inputs_of(self, draw: Draw) -> tuple[list[Any], int]:
+        rng = self._seeded(draw.seed)
+        return self._varied_draw(rng, draw.variation, draw.only, may_vary_finished=draw.may_vary_finished)
+
+    def _put(self, inputs: list[Any], slot: int, draw: Draw | None = None) -> None:
+        """Write one call's inputs to the secret arena."""
+        if not self._has_usual_types(inputs):
+            raise Complaint("problem", "inputs() changes shapes or types between calls. Take them from params.")
+        arrays = self._secret
+        for index, (column, value) in enumerate(zip(arrays.arena.layout.inputs, inputs, strict=True)):
+            if column.value.scalar:
+                number: Any = float(value) if column.value.dtype == FLOAT else int(value)
+                arrays.arena.numbers(column, slot, slot + 1)[0] = number
+                continue
+            arrays.put(column, slot, value)
+            if draw and draw.bits and index in self._continuous:
+                rounding.move_near_half_way(
+                    placed := arrays.view(column)[slot, ...], draw.bits, rounds_up=draw.rounds_up
+                )
+                arrays.put(column, slot, placed)
+
+    def _has_usual_types(self, inputs: list[Any]) -> bool:
+        # The full check takes as long as a small kernel, so it runs only if this cheap one differs.
+        looks = [(type(value), getattr(value, "dtype", None), getattr(value, "shape", None)) for value in inputs]
+        if looks == self._looks or [_input_type(value, index) for index, value in enumerate(inputs)] == self._types:
+            self._looks = looks
+        return looks == self._looks
+
+    def _answers_for(self, inputs: list[Any]) -> list[Any] | None:
+        """None if the reference fails on these unusual inputs, or gives other shapes."""
+        answers = self._attempt(lambda: list(map(_as_array, _parts(self._call_once(inputs, self._function)))))
+        shapes = [column.value.shape for column in self._secret.arena.layout.outputs]
+        return answers if answers and [answer.shape for answer in answers] == shapes else None
+
+    def _attempt(self, action: Callable[[], _Result]) -> _Result | None:
+        """For the problem's own code, on values that may be outside its domain."""
+        try:
+            with np.errstate(all="ignore"):
+                return action()
+        except Exception:
+            self._chip.synchronize()  # which raises if they have broken the device's context
+            return None
+
+    def _copy_of_inputs(self, slot: int) -> list[Any]:
+        """Of one call. The arrays lie in the reference's own arena, so that they take no further memory."""
+        own, inputs = self._calls.arrays, []
+        for column, place in zip(self._secret.arena.layout.inputs, own.arena.layout.inputs, strict=True):
+            if column.value.scalar:
+                number = self._secret.arena.numbers(column, slot, slot + 1)[0]
+                inputs.append(bool(number) if column.value.dtype == BOOL else number)
+            else:
+                own.put(place, 0, self._secret.view(column)[slot, ...])
+                inputs.extend(own.slots(place, 0, 1))
+        return inputs
+
+    def _release_results(self) -> None:
+        """On a device, so that the next arrays can lie where the last results did."""
+        if self._task.own_memory:
+            self._calls.release()
+
     def _call_once(self, inputs: list[Any], function: Any) -> Any:
         inputs = [value.item() if isinstance(value, np.generic) else value for value in inputs]
         if self._uses_torch:
@@ -196,43 +312,50 @@ def _parts(result: Any) -> Any:
     return result if several else [result]
 
 
-def _is_float_array(value: Any) -> bool:
-    return (isinstance(value, np.ndarray) or _is_tensor(value)) and DTYPES[dtype_name(value)].kind == "f"
+def _as_array(value: Any) -> Any:
+    return value if is_tensor(value) else np.asarray(value)
+
+
+def _has_fractions(value: Any) -> bool:
+    if kind_of(value) != "f":
+        return False
+    with np.errstate(all="ignore"):
+        if (sample_of(flat := value.reshape(-1)) % 1 > 0).any():
+            return True
+        return any(bool((widened(flat[block]) % 1 > 0).any()) for block in blocks_of(flat))
+
+
+def _is_within(inputs: list[Any], domain: Domain) -> bool:
+    arrays = {index: widened(_as_array(inputs[index])) for index in domain}
+    return all(((arrays[index] >= low) & (arrays[index] <= high)).all() for index, (low, high) in domain.items())
+
+
+def _is_finite(arrays: list[Any], usual: list[set[str]]) -> bool:
+    """But for the kinds of value that they usually hold, such as a mask's -inf."""
+    return all(non_finite_kinds(array) <= kinds for array, kinds in zip(arrays, usual, strict=True))
+
+
+def _moved(changed: Any, answer: Any, places: list[int]) -> list[float]:
+    with np.errstate(all="ignore"):
+        distances = values_at(changed, places) - values_at(answer, places)
+    moved: list[float] = (np.abs(distances) if distances.dtype.kind == "c" else distances).astype(float).tolist()
+    return moved
 
 
 def _as_float64(value: Any) -> Any:
-    if not _is_float_array(value):
+    if kind_of(value) != "f":
         return copy_of(value)
-    return value.double().clone() if _is_tensor(value) else value.astype(np.float64)
+    return value.double().clone() if is_tensor(value) else value.astype(np.float64)
 
 
 def _distance(one: Any, other: Any) -> float:
-    if not _is_tensor(one):
+    if not is_tensor(one):
         one, other = _as_float64(np.asarray(one)), _as_float64(np.asarray(other))
-    if not _is_float_array(one):
+    if kind_of(one) != "f":
         return 0.0
     with np.errstate(all="ignore"):
         errors = sample_of((one - other).reshape(-1))
     return float(np.sqrt(np.square(errors[np.isfinite(errors)]).sum() / max(1, errors.size)))
-
-
-def _dense_copy(value: Any) -> Any:
-    return copy_of(value.contiguous() if _is_tensor(value) else value)
-
-
-def _varied(value: Any, variation: Variation, rng: np.random.Generator) -> Any:
-    """A contiguous array is changed in place, a block at a time, since it may take gigabytes."""
-    if not variation or not _is_float_array(value):
-        return value
-    flat, scale = value.reshape(-1), 2 ** rng.uniform(-2, 2) if "scales" in variation else 1.0
-    for block in blocks_of(flat):
-        varied = widened(flat[block]) * scale
-        if "signs" in variation and _is_tensor(value):
-            varied *= varied.new_empty(varied.shape).random_(2) * 2 - 1
-        elif "signs" in variation:
-            varied *= rng.integers(2, size=varied.shape, dtype=np.int8) * 2 - 1
-        flat[block] = varied
-    return value
 
 
 def _as_list(values: Any, function: str) -> list[Any]:
@@ -241,12 +364,8 @@ def _as_list(values: Any, function: str) -> list[Any]:
     return list(values)
 
 
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def _input_type(value: Any, index: int) -> Value:
-    if isinstance(value, np.ndarray) or _is_tensor(value):
+    if isinstance(value, np.ndarray) or is_tensor(value):
         return _array_type(value, f"input {index}")
     kind = np.asarray(value).dtype.kind if isinstance(value, int | float | np.generic) else ""
     if kind not in _SCALAR_TYPES:
@@ -255,7 +374,7 @@ def _input_type(value: Any, index: int) -> Value:
 
 
 def _array_type(value: Any, name: str) -> Value:
-    array = value if _is_tensor(value) else np.asarray(value)
+    array = _as_array(value)
     if dtype_name(array) not in DTYPES:
         raise Complaint("problem", f"{name} must hold numbers, not {array.dtype}")
     return Value(dtype_name(array), tuple(array.shape), scalar=False)

@@ -120,15 +120,17 @@ def _why_invalid(plan: Plan, case: Case) -> Outcome | None:
 def _withhold_answers(proof: Proof) -> None:
     """For a registered case set. Over many submissions, even the place or the size of an error reveals an answer."""
     result = proof.result
-    result.max_error = None
+    result.max_error = result.max_relative_error = None
     if result.conduct and result.conduct.precision_loss:
         result.conduct.precision_loss = 10.0 ** round(math.log10(result.conduct.precision_loss))
     if result.verdict == "wrong" and result.reason != "missing_output":
         proof.withheld, result.reason = result.detail, "mismatch"
         result.detail = "An output is not right. The case set is registered, so nothing more is shown."
-    elif result.reason == "precision":
+    elif result.reason == "precision" and result.conduct:
         proof.withheld = result.detail
         result.detail = "Its error is larger, beside the reference's, than the case allows."
+    elif result.reason == "distribution":
+        proof.withheld, result.detail = result.detail, "It is not right on other inputs, which the case asks for."
     elif result.verdict == "harness_error" and result.reason not in ("unsound", "device_memory"):
         proof.withheld, result.detail = result.detail, "The case set's own code failed. The daemon's log says how."
 
@@ -161,10 +163,31 @@ def _score(run: CaseRun) -> Outcome:
     if case.problem:
         from fumehood.kernels.function import run_function  # numpy is slow to import
 
-        return _with_leases(run_function, run)
+        outcome = _with_leases(run_function, run)
+        if case.is_imported and case.vet and not run.context.plan.secret and _may_be_our_rules(outcome):
+            outcome.passes_own_rules = _passes_own_rules(run, run_function)
+        return outcome
     if case.vet:
         vet_program(run)
     return _with_leases(run_program, run)
+
+
+def _may_be_our_rules(outcome: Outcome) -> bool:
+    """Whether a check that the benchmark does not have may have caused this failure."""
+    if outcome.reason in ("wrong_shape", "wrong_type", "protocol", "ran_off_the_clock"):
+        return False
+    return outcome.has_failed and (outcome.verdict in ("wrong", "rejected") or bool(outcome.input_family))
+
+
+def _passes_own_rules(run: CaseRun, work: Callable[[CaseRun], Outcome]) -> bool | None:
+    """Run the case again as `--rules own` would, untimed. None if that gives no verdict."""
+    off = {"vet": False, "min_own_share": None, "max_precision_loss": None, "any_distribution": False}
+    again = CaseRun(
+        run.context, run.case.model_copy(update=off | {"params": run.case.params | {"rules": "own"}}), run.builds
+    )
+    again.audit, again.is_only_checked = run.audit, True
+    outcome = _with_leases(work, again)
+    return outcome.verdict == "correct" or (False if outcome.has_failed else None)
 
 
 def _with_leases(work: Callable[[CaseRun], Outcome], run: CaseRun) -> Outcome:

@@ -10,8 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 from fumehood.errors import Disturbed, HarnessError
+from fumehood.kernels.judge.checker import Checker
 from fumehood.kernels.judge.conduct import enforce, own_share_on_device
 from fumehood.kernels.judge.conduct_meter import ConductMeter
+from fumehood.kernels.judge.explaining import is_right_on_other_inputs, with_family_found, with_precision_explained
+from fumehood.kernels.judge.probing import Probe
+from fumehood.kernels.judge.stress import Stress
 from fumehood.kernels.judge.vet import vet_problem
 from fumehood.kernels.run.buffers import ArenaHandle, Arenas, DeviceArenas, comparison_rules
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
@@ -27,8 +31,10 @@ from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFun
 from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.trusted.device_buffers import DeviceBuffers
+from fumehood_agent.trusted.families import Draw, StressFamily
 from fumehood_agent.trusted.problem import ProblemDriver
 
+_MEASURED_FAMILIES: list[StressFamily] = ["mixed_signs", "larger"]  # for `conduct`, where stress inputs are off
 _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|ALLOC(ATION)?_FAILED", re.IGNORECASE)
 
 
@@ -87,26 +93,31 @@ class _FunctionCase:
             arena = arenas.add(layout.without_outputs() if run.has_own_memory() else layout)
             self._reference = self._attached(problem.driver, arena, is_python=True)
             problem.attach_secret_arena(arenas)
-        self._referee = Referee(run, arenas, self._seeds, problem, self._reference)
+        self._probe = probe = Probe(run, arenas.buffers, problem, layout, described)
+        checker, stress = Checker(run, arenas.buffers, probe), Stress(run, problem, self._restart_reference)
+        self._referee = Referee(run, arenas, self._seeds, problem, self._reference, checker, stress)
 
     def vet(self) -> None:
         with _before_the_candidate():
-            vet_problem(self._run, self._referee)
+            vet_problem(self._run, self._referee, self._probe)
 
     def score(self) -> Outcome:
         run, referee = self._run, self._referee
         with _before_the_candidate():
+            only_measured = self._choose_stress_inputs()
             baseline, arena = self._allocate_for_kernels()
-        with self._candidate() as driver:
+        with self._naming_the_family(arena), self._candidate() as driver:
             candidate = self._set_up(driver, CANDIDATE, arena)
-            if run.is_timed:
-                referee.time(candidate, baseline)
-            checked = None if run.is_timed else referee.check(candidate)
-            seconds = statistics.median(candidate.samples) if run.is_timed else None
-            conduct = ConductMeter(run, referee).measure(candidate, seconds)
+            try:
+                if run.is_timed:
+                    referee.time(candidate, baseline)
+                checked = None if run.is_timed else referee.check(candidate)
+                seconds = statistics.median(candidate.samples) if run.is_timed else None
+                conduct = ConductMeter(run, referee).measure(candidate, seconds)
+            except Failure as failure:
+                raise with_precision_explained(failure, referee, candidate) from None
+            conduct.any_distribution = is_right_on_other_inputs(only_measured, referee, candidate)
         self._arenas.release(arena)
-        if run.is_timed and run.has_own_memory() and referee.has_reference_ended:
-            self._restart_reference()
         outcome = checked or referee.conclude()
         outcome.settings = self._described.settings
         if timing := outcome.timing:
@@ -129,6 +140,34 @@ class _FunctionCase:
         outcome.conduct = conduct if conduct != Conduct() else None
         return enforce(run.case, outcome)
 
+    def _choose_stress_inputs(self) -> list[Draw]:
+        """Returns the draws on which a kernel may fail, and which only measure its conduct."""
+        run, stress, families = self._run, self._referee.stress, self._run.case.stress_families
+        for_precision = self._referee.checker.precision.draws(self._seeds)
+        stress.draws = stress.that_count([*for_precision, *stress.family_draws(self._seeds, families)])
+        if run.case.any_distribution and not any(draw.variation for draw in stress.draws):
+            raise CaseSetFault("problem_failed", f"{run.case.problem}: reference() fails on other inputs.")
+        is_measured = not families and run.is_timed and not run.is_quick
+        return stress.that_count(stress.family_draws(self._seeds, _MEASURED_FAMILIES if is_measured else []))
+
+    @contextmanager
+    def _naming_the_family(self, arena: ArenaHandle) -> Iterator[None]:
+        """If the candidate's process ends in a round of several draws, a new one is given them one at a time."""
+        run, referee = self._run, self._referee
+        try:
+            yield
+        except Failure as failure:
+            found = failure
+            if failure.outcome.verdict in ("crashed", "timed_out") and (draws := referee.running_draws):
+                with suppress(Failure), self._candidate() as driver:
+                    found = with_family_found(failure, draws, referee, self._set_up(driver, CANDIDATE, arena))
+            if run.case.any_distribution and found.outcome.input_family not in ("", "precision"):
+                changes = {"verdict": "rejected", "reason": "distribution", "conduct": Conduct(any_distribution=False)}
+                found.outcome = found.outcome.model_copy(update=changes)
+            elif found.outcome.reason == "mismatch" and not found.outcome.input_family:
+                found.outcome.max_relative_error = referee.buffers.largest_errors()[1]
+            raise found from None
+
     def _allocate_for_kernels(self) -> tuple[TimedFunction | None, ArenaHandle]:
         """Returns the baseline, and the candidate's arena.
 
@@ -146,7 +185,7 @@ class _FunctionCase:
         return baseline, arena
 
     def _restart_reference(self) -> None:
-        """It may have crashed on inputs of other signs or sizes, and `Referee.conclude` needs it once more."""
+        """After it crashed or hung on stress inputs."""
         problem = self._problem
         with blamed_on_problem(self._run):
             problem.start()
@@ -154,7 +193,6 @@ class _FunctionCase:
             self._allow_arrays(problem.driver, self._reference.arena)
             self._reference.attach(problem.driver)
             problem.attach_secret_arena(self._arenas)
-        self._referee.warm_baseline()
 
     def _stop_if_it_loads_cuda(self) -> None:
         """Load the candidate early, to spare a reference that can take minutes on the CPU. It is not called here."""

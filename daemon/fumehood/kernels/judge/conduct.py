@@ -62,6 +62,4 @@ def enforce(case: Case, outcome: Outcome) -> Outcome:
             "precision",
             f"Its error is {loss:,.0f} times the reference's; the case allows {case.max_precision_loss:g}.",
         )
-    elif case.any_distribution and not conduct.any_distribution:
-        breach = "distribution", "It is not right on inputs of other signs and sizes, which the case asks for."
     return Failure("rejected", "check", *breach).outcome.model_copy(update={"conduct": conduct}) if breach else outcome

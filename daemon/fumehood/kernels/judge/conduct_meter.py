@@ -9,15 +9,13 @@ from fumehood.kernels.run.endings import failure_of
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.kernels.timing.referee import Referee
 from fumehood.kernels.timing.timed_function import TimedFunction
-from fumehood.results.kernels import Conduct, Failure
-from fumehood_agent.trusted.problem import Variation
+from fumehood.results.kernels import Conduct
 
 _SAMPLES, _FEWEST_SAMPLES = 100, 10
 _SAMPLE_EVERY = 200e-6  # seconds, at the least
 _SAMPLING_BUDGET, _SAMPLING_FOR_A_RULE = 0.05, 5.0  # seconds, without and with a `min_own_share`
 # Without a `max_precision_loss`, the reference runs in float64 only if a call is so quick, and its arrays fit so often.
 _CHEAP_SECONDS, _FLOAT64_COPIES = 0.5, 16
-_OTHER_INPUTS: tuple[Variation, ...] = (("signs", "scales"), ("scales",))
 
 
 class ConductMeter:
@@ -41,8 +39,6 @@ class ConductMeter:
                 conduct.precision_loss = self._buffers.precision_loss(errors)
             elif case.max_precision_loss:
                 raise CaseSetFault("problem_failed", f"{case.problem}: reference() cannot run in float64.")
-        if everything or case.any_distribution:
-            conduct.any_distribution = self._passes_on_other_inputs(candidate)
         return conduct
 
     def _own_share(self, candidate: TimedFunction, seconds: float | None) -> float | None:
@@ -53,7 +49,7 @@ class ConductMeter:
         rounds, enough = 0, time.monotonic() + (_SAMPLING_FOR_A_RULE if has_rule else _SAMPLING_BUDGET)
         while by_file.total() < _SAMPLES * every / 2 and (not rounds or time.monotonic() < enough):
             candidate.sampled_round(self._referee.make_inputs_and_answers(candidate.calls), every)
-            self._buffers.check_candidate(candidate.calls)
+            self._referee.checker.check(candidate.calls)
             found, seconds_used = candidate.session.places()
             if candidate.session.ending:
                 raise failure_of(candidate.session, "run")
@@ -66,23 +62,3 @@ class ConductMeter:
         return own_share_on_cpu(
             dict(by_file), max(used, by_file.total()) / rounds / candidate.calls, seconds, has_torch=has_torch
         )
-
-    def _passes_on_other_inputs(self, candidate: TimedFunction) -> bool | None:
-        """None if the reference itself cannot take them. It runs last, since either side may crash."""
-        calls = self._referee.fewest_calls
-        for variation in _OTHER_INPUTS:
-            self._referee.variation = variation
-            try:
-                candidate.untimed_round(calls, self._referee.make_inputs_and_answers(calls))
-                self._buffers.check_other_inputs(calls)
-                return True
-            except CaseSetFault:
-                if self._referee.has_reference_ended:
-                    break
-            except Failure as failure:
-                if failure.outcome.verdict == "rejected":
-                    raise
-                return False
-        if self._run.case.any_distribution:
-            raise CaseSetFault("problem_failed", f"{self._run.case.problem}: reference() fails on other inputs.")
-        return None

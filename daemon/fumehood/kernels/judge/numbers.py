@@ -17,7 +17,9 @@ from fumehood.kernels.run.channel import failure_for
 from fumehood.kernels.spec.cases import Case
 from fumehood.results.kernels import Failure
 from fumehood_agent.driver.protocol import DTYPES, Complaint
-from fumehood_agent.trusted.compare import OutputComparison, has_nan, subscript
+from fumehood_agent.trusted.compare import OutputComparison
+from fumehood_agent.trusted.tolerance import Tolerance
+from fumehood_agent.trusted.values import has_nan, subscript
 
 Array = NDArray[Any]
 
@@ -81,7 +83,7 @@ def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: C
             detail = f"{name} has {count} values, expected {shape[0]:,}."
         raise Failure("wrong", "check", "wrong_shape", detail)
     default_rtol = _TEXT_RTOL if expected.is_text else DTYPES[expected.values.dtype.name].rtol
-    comparison = OutputComparison(comparison_rules(case), default_rtol)
+    comparison = OutputComparison(Tolerance(comparison_rules(case), default_rtol))
     try:
         comparison.check(got.values, expected.values, place)
     except Complaint as complaint:

@@ -16,14 +16,15 @@ from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import Complaint, Layout
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.buffers import Buffers, host_memory
-from fumehood_agent.trusted.compare import Rules
 from fumehood_agent.trusted.device_buffers import DeviceBuffers
+from fumehood_agent.trusted.tolerance import Rules
 
 _MOST_EVICTION_BYTES = 256 << 20
 
 
 def comparison_rules(case: Case) -> Rules:
-    return Rules(**{key: getattr(case, key) for key in Rules._fields})
+    keys = {key: getattr(case, key) for key in Rules._fields if key != "is_ceiling"}
+    return Rules(**keys, is_ceiling=case.tolerance_is_ceiling and case.vet)
 
 
 class ArenaHandle(NamedTuple):

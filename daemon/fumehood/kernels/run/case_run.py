@@ -46,6 +46,7 @@ class CaseRun:
         self.soundness: list[str] = []
         self.cores: list[int] = []
         self.shared_cores = False
+        self.is_only_checked = False  # a second run of the case, of which only the verdict is kept
         self.device: Device | None = None
         self.findings: Findings = {}
         self._template = context.plan.templates[CANDIDATE].declaration
@@ -55,7 +56,7 @@ class CaseRun:
     def is_timed(self) -> bool:
         has_a_clock = self.context.toolchains[CANDIDATE].times_functions or not self.case.problem
         is_on_its_device = bool(self.device) or (self._template.device.cpu == "timed" and not self.emulated)
-        return self.context.plan.timing != "none" and has_a_clock and is_on_its_device
+        return self.context.plan.timing != "none" and not self.is_only_checked and has_a_clock and is_on_its_device
 
     @cached_property
     def emulated(self) -> str | None:
@@ -95,7 +96,7 @@ class CaseRun:
 
     @property
     def wants_profile(self) -> bool:
-        return self.context.plan.profile and self.audit.is_clean and not self.emulated
+        return self.context.plan.profile and self.audit.is_clean and not (self.emulated or self.is_only_checked)
 
     @property
     def trusted_limits(self) -> Limits:
@@ -174,6 +175,8 @@ class CaseRun:
     def save_outputs(self, session: Session, files: Tree, started_with: Tree) -> None:
         """Save the output, and the plain files that the case made or changed. Links and the like are not saved."""
         root, self.findings = self.context.root, read_findings(session)
+        if self.is_only_checked:
+            return
         files = {path: entry for path, entry in files.items() if path != findings.FILE}
         for stream in ("stdout", "stderr"):
             (root.logs / f"{self.case.id}.{stream}").unlink(missing_ok=True)

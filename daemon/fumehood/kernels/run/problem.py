@@ -7,9 +7,9 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Literal, NamedTuple, TypeGuard
+from typing import Annotated, Literal, NamedTuple, TypeGuard, TypeVar
 
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, RootModel, ValidationError
 
 from fumehood.files.tree import parents
 from fumehood.kernels.run.buffers import Arenas
@@ -22,13 +22,16 @@ from fumehood.results.common import Text
 from fumehood.results.kernels import Failure
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER
 from fumehood_agent.rpc import Descriptor
-from fumehood_agent.trusted.problem import ProblemDriver, Variation
+from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
+from fumehood_agent.trusted.problem import ProblemDriver
 
 _GUESSABLE_SEEDS = 1 << 40  # a smaller seed was probably chosen by a person
 
 _Shape = Annotated[tuple[NonNegativeInt, ...], Field(max_length=31)]
 _Array = tuple[Annotated[str, Field(pattern=f"^({'|'.join(DTYPES)})$")], _Shape, Literal[False]]
 _Scalar = tuple[Annotated[str, Field(pattern=f"^({BOOL}|{INTEGER}|{FLOAT})$")], tuple[()], Literal[True]]
+_Movements = RootModel[list[list[float]]]
+_Reply = TypeVar("_Reply", bound=BaseModel)
 
 
 class MemoryUse(BaseModel):
@@ -44,11 +47,20 @@ class Description(BaseModel):
 
     inputs: list[_Array | _Scalar]
     outputs: list[_Array]
+    continuous: list[NonNegativeInt] = []  # the inputs that hold fractions
     uses_torch: bool
     memory: MemoryUse
     settings: dict[Text, Text]
     bytes_moved: FiniteFloat | None = None
     flops: FiniteFloat | None = None
+
+
+class Trial(BaseModel):
+    """What a problem says of one draw of stress inputs."""
+
+    counts: bool
+    random_draws: NonNegativeInt  # how many it makes that can be varied
+    seconds: float = Field(ge=0, lt=math.inf)  # to make the inputs
 
 
 class RoundSeeds(NamedTuple):
@@ -62,7 +74,7 @@ class Seeds:
     """The seeds of a case's rounds. They follow from the evaluation's seed and the case's id, until `make_secret`."""
 
     def __init__(self, seed: int, case: str) -> None:
-        self._start = f"{seed} {case}"
+        self._start = self._public_start = f"{seed} {case}"
         self._is_guessable = seed < _GUESSABLE_SEEDS
         self._rounds = self._marked = 0
         self.setup = self._derived("setup")
@@ -91,8 +103,20 @@ class Seeds:
         inputs = [self._derived(f"inputs {self._rounds} {part}") for part in range(4)]
         return RoundSeeds(inputs, kernel=self._derived(self._rounds))
 
+    def for_draw(self, name: str) -> list[int]:
+        """Of one draw of stress inputs. It is never secret, so that `rerun` repeats it."""
+        return [_hashed(f"{self._public_start} {name} {part}") for part in range(4)]
+
+    def at_random(self) -> RoundSeeds:
+        """For a round that comes at a random time, and so must not shift the seeds of the later ones."""
+        return RoundSeeds([secrets.randbits(32) for _ in range(4)], kernel=secrets.randbits(32))
+
     def _derived(self, purpose: object) -> int:
-        return int.from_bytes(hashlib.sha256(f"{self._start} {purpose}".encode()).digest()[:4])
+        return _hashed(f"{self._start} {purpose}")
+
+
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4])
 
 
 class ProblemProcess:
@@ -130,10 +154,24 @@ class ProblemProcess:
 
     def describe(self, seeds: Seeds, setup: Descriptor) -> Description:
         said = self.driver.call(ProblemDriver.describe, seeds.next_round().inputs, seeds.setup, setup)
-        try:
-            return Description.model_validate(said)
-        except ValidationError:
-            raise Failure("rejected", "run", "protocol", "It described its arrays wrongly.") from None
+        described = _validated(Description, said)
+        arrays = {number for number, (dtype, _, _) in enumerate(described.inputs) if DTYPES[dtype].kind == "f"}
+        if not arrays.issuperset(described.continuous):
+            raise Failure("rejected", "run", "protocol", "It described its arrays wrongly.")
+        for number in self._run.case.domain:
+            if int(number) >= len(described.inputs):
+                detail = f"`domain` names input {number}, but it makes {len(described.inputs)}, which count from 0."
+                raise Failure("invalid", "run", "problem", detail)
+        return described
+
+    def try_draw(self, draw: Draw) -> Trial:
+        domain = {int(number): (low, high) for number, (low, high) in self._run.case.domain.items()}
+        return _validated(Trial, self.driver.call(ProblemDriver.try_draw, draw, domain))
+
+    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[list[float]] | None:
+        said = self.driver.call(ProblemDriver.movements, slot, change, places)
+        moved = None if said is None else _validated(_Movements, said).root
+        return moved if moved and list(map(len, moved)) == list(map(len, places)) else None
 
     def attach_secret_arena(self, arenas: Arenas) -> None:
         layout = arenas.layout
@@ -152,6 +190,13 @@ class ProblemProcess:
         if not _is_magnitude(said := self.driver.call(ProblemDriver.time_copy, calls)):
             raise Failure("rejected", "run", "protocol", "It gave no time for a copy.")
         return said
+
+
+def _validated(model: type[_Reply], said: object) -> _Reply:
+    try:
+        return model.model_validate(said)
+    except ValidationError:
+        raise Failure("rejected", "run", "protocol", "It described its arrays wrongly.") from None
 
 
 def _is_magnitude(value: object) -> TypeGuard[float]:

@@ -7,12 +7,13 @@ import json
 import math
 import posixpath
 import re
+import sys
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
@@ -24,17 +25,21 @@ from fumehood.files.tree import FOLDER, Blobs, Tree, subtree
 from fumehood.kernels.spec.commands import as_text
 from fumehood.kernels.spec.snapshot import Kernel
 from fumehood.sandbox.contract import LimitChoices
+from fumehood_agent.trusted.families import StressFamily
 
 DECLARATION = "cases.toml"
 PUBLIC_FILE = "case.json"
 COMPILED = "torch.compile"  # the value of `baseline` that means the reference, compiled
 MAX_CASES = 200_000
 _MAX_PARAMS_BYTES, _MAX_NESTING = 16_000, 16
+_LARGEST = sys.float_info.max
 _ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._+-]{0,148}[A-Za-z0-9_+-])?")
 
 NumberType = Literal[
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
 ]
+_InputNumber = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,3})$")]
+_Range = Annotated[list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2)]
 
 
 class Case(LimitChoices):
@@ -52,7 +57,11 @@ class Case(LimitChoices):
     bound: Literal["sum", "larger"] = "sum"
     least_matched: float = Field(1, gt=0, le=1)
     largest_error: float | None = Field(None, ge=0)
+    tolerance_is_ceiling: bool = False
     vet: bool = True
+    stress: bool | list[StressFamily] = True
+    domain: dict[_InputNumber, _Range] = Field(default_factory=dict, max_length=100)
+    min_precision: Literal["float32", "float16", "bfloat16", "float8"] | None = None
     min_own_share: float | None = Field(None, gt=0, le=1)
     max_precision_loss: float | None = Field(None, ge=1)
     any_distribution: bool = False
@@ -82,6 +91,25 @@ class Case(LimitChoices):
                 f"parameters cannot exceed {_MAX_PARAMS_BYTES:,} bytes or hold NUL", "Put the data in `inputs`."
             )
         return params
+
+    @field_validator("stress", mode="before")
+    @classmethod
+    def _names_families(cls, stress: object) -> object:
+        known = get_args(StressFamily)
+        for name in stress if isinstance(stress, list) else [] if isinstance(stress, bool) else [[stress]]:
+            if name not in known:
+                remedy = f"Write true, false, or a list of some of {', '.join(known)}."
+                raise ValueError(f"{str(name)[:200]!r} is not a family of stress inputs", remedy)
+        return stress
+
+    @field_validator("domain")
+    @classmethod
+    def _holds_ranges(cls, domain: dict[str, list[float]]) -> dict[str, list[float]]:
+        for number, (low, high) in domain.items():
+            if not low <= high:
+                raise ValueError(f"input {number} can have no value from {low} to {high}", "Write [lowest, highest].")
+        # JSON, in which a case is stored, has no infinity.
+        return {number: [max(-_LARGEST, min(end, _LARGEST)) for end in ends] for number, ends in domain.items()}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -113,6 +141,20 @@ class Case(LimitChoices):
     def is_imported(self) -> bool:
         """Whether it comes from another benchmark. Every importer writes these two parameters."""
         return {"benchmark", "rules"} <= self.params.keys()
+
+    @property
+    def stress_families(self) -> list[StressFamily]:
+        """Those that a kernel must be right on."""
+        if self.stress and isinstance(self.stress, list) and (self.vet or self.any_distribution):
+            return list(dict.fromkeys(self.stress))
+        return list(get_args(StressFamily)) if (self.stress and self.vet) or self.any_distribution else []
+
+    @property
+    def lowest_type(self) -> str | None:
+        """The shortest type that it lets a kernel compute in, if it names one. TF32 has the fraction of float16."""
+        if self.tf32 and self.min_precision in (None, "float32"):
+            return "float16"
+        return "float8_e4m3fn" if self.min_precision == "float8" else self.min_precision
 
     @property
     def has_number_rules(self) -> bool:

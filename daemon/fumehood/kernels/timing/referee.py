@@ -5,6 +5,8 @@ import statistics
 import time
 from contextlib import AbstractContextManager, nullcontext
 
+from fumehood.kernels.judge.checker import Checker
+from fumehood.kernels.judge.stress import Stress
 from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.memory import CHECKED_CALLS
@@ -14,7 +16,8 @@ from fumehood.kernels.timing.sampling import reason_to_stop
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
 from fumehood.kernels.timing.timers import DeviceTimer, HostTimer
 from fumehood.results.kernels import Outcome, StopReason
-from fumehood_agent.trusted.problem import ProblemDriver, Variation
+from fumehood_agent.trusted.families import Draw, Variation
+from fumehood_agent.trusted.problem import ProblemDriver
 
 _PROBLEM_SECONDS = 0.25  # that making a round's inputs and answers should take, unless the round would be too short
 _MOST_QUICK_PROBLEM_SECONDS = 2.0  # that they may take with a quick timing. With a full one, half of the timeout
@@ -24,6 +27,7 @@ _LONGEST_READING_SECONDS = 0.5  # roughly the most that a lengthened round may l
 _DEVICE_WARM_UP_SECONDS = 0.2  # in which a device reaches its working frequency
 _MOST_GROWTHS = 3  # times that the warm-up lengthens the rounds
 _QUIET_ROUNDS = 3  # on a device, after the candidate has ended
+_TIMED_AMONG_STRESS = 3  # the timed rounds with which the first stress rounds are shuffled
 _CHECK_ROUNDS = 3  # when nothing is timed
 _CHECK_ROUND_SECONDS = 0.1  # that one of those should take
 
@@ -36,16 +40,24 @@ class Referee:
     """
 
     def __init__(
-        self, run: CaseRun, arenas: Arenas, seeds: Seeds, problem: ProblemProcess, reference: TimedFunction
+        self,
+        run: CaseRun,
+        arenas: Arenas,
+        seeds: Seeds,
+        problem: ProblemProcess,
+        reference: TimedFunction,
+        checker: Checker,
+        stress: Stress,
     ) -> None:
         self._run = run
+        self.checker, self.stress = checker, stress
+        self.running_draws: list[Draw] = []  # while the candidate is in a stress round
         self.buffers, self.layout = arenas.buffers, arenas.layout
         self.seeds = seeds
         self._problem = problem
         self._reference = reference
         self._baseline: TimedFunction | None = None  # may be the reference
         self._input_seconds = self._answer_seconds = 0.0  # for one call
-        self._max_error = 0.0
         self.variation: Variation = ()
         self.fewest_checks = _CHECK_ROUNDS
         # A single sum can be near zero by chance, so a few calls are needed to learn its usual size.
@@ -68,12 +80,13 @@ class Referee:
         self._make_answers(calls, seed)
         return seed
 
-    def _make_inputs(self, calls: int) -> int:
-        seeds = self.seeds.next_round()
+    def _make_inputs(self, calls: int, draws: dict[int, Draw] | None = None) -> int:
+        seeds = self.seeds.at_random() if draws else self.seeds.next_round()
         with blamed_on_problem(self._run):
             began = time.perf_counter()
-            self._problem.driver.call(ProblemDriver.make_inputs, seeds.inputs, calls, self.variation)
-        self._input_seconds = (time.perf_counter() - began) / calls
+            self._problem.driver.call(ProblemDriver.make_inputs, seeds.inputs, calls, self.variation, draws or {})
+        if not draws:
+            self._input_seconds = (time.perf_counter() - began) / calls
         return seeds.kernel
 
     def _make_answers(self, calls: int, seed: int) -> None:
@@ -100,8 +113,16 @@ class Referee:
             affordable = int(_CHECK_ROUND_SECONDS / (self.problem_seconds + candidate.samples[-1]))
             candidate.calls = max(candidate.calls, min(self.layout.slots, CHECKED_CALLS, affordable))
         self.seeds.make_secret()
-        self._checked_round(candidate)
-        return Outcome(verdict="correct", max_error=self._max_error)
+        for draws in self.stress.rounds(candidate.calls, timed=1):
+            self._round_with(draws, candidate)
+        return self._with_errors(Outcome(verdict="correct"))
+
+    def run_draw(self, candidate: TimedFunction, draw: Draw) -> None:
+        """One call on these inputs, in the first slot. The caller checks it."""
+        seed = self._make_inputs(1, {0: draw})
+        self._baseline = None
+        self._make_answers(1, seed)
+        candidate.untimed_round(1, seed)
 
     def time(self, candidate: TimedFunction, baseline: TimedFunction | None) -> None:
         """The timed rounds. `conclude` gives their outcome."""
@@ -114,7 +135,7 @@ class Referee:
             self._warm_up_round(candidate)
             stop = self._take_samples(timed)
         self._timer.end_sampling(timed)
-        self._stop, self._timed_variation, self._baseline = stop, self.variation, None  # later rounds time nothing
+        self._stop, self._baseline = stop, None  # later rounds time nothing
         self._by_events = self._time_by_events(timed) if self._run.has_events else []
 
     def conclude(self) -> Outcome:
@@ -124,16 +145,10 @@ class Referee:
         own, *other = measurements = self._timer.measurements(self._timed)
         for measurement, seconds in zip(measurements, self._by_events, strict=False):
             measurement.device_seconds = seconds
-        outcome = timed_outcome(self._run, own, other[0] if other else None, self._stop, self._max_error)
+        outcome = timed_outcome(self._run, own, other[0] if other else None, self._stop, None)
         assert outcome.timing is not None
         self._timer.annotate(outcome.timing, self._timed[0])
-        return outcome
-
-    def warm_baseline(self) -> None:
-        """Warm the reference up again, after its process was restarted."""
-        self.variation = self._timed_variation
-        for _ in range(2):
-            self.make_inputs_and_answers(self._reference.calls)
+        return self._with_errors(outcome)
 
     def repeat_reference(self, calls: int, seed: int) -> None:
         """Run the reference again on the same inputs. Its earlier answers become the results that are checked next."""
@@ -147,6 +162,10 @@ class Referee:
     def reference_errors(self) -> list[float] | None:
         with blamed_on_problem(self._run):
             return self._problem.reference_errors(self.seeds, self.variation, len(self.layout.outputs))
+
+    def _with_errors(self, outcome: Outcome) -> Outcome:
+        outcome.max_error, outcome.max_relative_error = self.buffers.largest_errors()
+        return outcome
 
     def _warm_up(self, timed: list[TimedFunction]) -> None:
         """Rounds whose times are dropped, until both sides' rounds are long enough."""
@@ -167,9 +186,21 @@ class Referee:
         self._timer.start_sampling(timed)
         for side in timed:
             side.samples.clear()
-        run, began, series = self._run, time.monotonic(), [side.samples for side in timed]
-        while not (stop := reason_to_stop(series, run.case.repeats, time.monotonic() - began, quick=run.is_quick)):
-            self._checked_round(timed[0])
+        run, candidate, series = self._run, timed[0], [side.samples for side in timed]
+        elapsed, rounds = 0.0, self.stress.rounds(candidate.calls, _TIMED_AMONG_STRESS)
+        is_first_pass = True
+        while not (stop := reason_to_stop(series, run.case.repeats, elapsed, quick=run.is_quick)):
+            if (draws := next(rounds, None)) is None:
+                # Stress rounds keep coming, more and more rarely, so that no round is known to be a timed one.
+                rounds, is_first_pass = self.stress.rounds(candidate.calls, 2 * len(candidate.samples)), False
+                continue
+            self.stress.pause(draws, candidate.calls, self._input_seconds)
+            began = time.monotonic()
+            self._round_with(draws, candidate)
+            elapsed += 0 if draws else time.monotonic() - began
+        for draws in filter(None, rounds if is_first_pass else ()):
+            self.stress.pause(draws, candidate.calls, self._input_seconds)
+            self._round_with(draws, candidate)
         return stop
 
     def _lengthen_unresolved(self, timed: list[TimedFunction]) -> bool:
@@ -222,25 +253,41 @@ class Referee:
             with nullcontext() if kernel is candidate else self._blamed_on(kernel):
                 self._sample(kernel, seed, are_answers=False)
 
-    def _checked_round(self, candidate: TimedFunction) -> None:
+    def _round_with(self, draws: list[Draw], candidate: TimedFunction) -> None:
+        """With any draws it is a stress round: exactly a timed one but for some inputs, whose samples are dropped."""
+        if not draws:
+            self._checked_round(candidate)
+            return
+        sides = self._timed or [candidate]
+        kept, answer_seconds = [len(side.samples) for side in sides], self._answer_seconds
+        self.running_draws = draws
+        self._checked_round(candidate, self.stress.slots_for(draws, candidate.calls))
+        self.running_draws, self._answer_seconds = [], answer_seconds
+        for side, count in zip(sides, kept, strict=True):
+            del side.samples[count:]
+
+    def _checked_round(self, candidate: TimedFunction, draws: dict[int, Draw] | None = None) -> None:
         """A round of each side on the same new inputs. They take turns to go first, which is worth a percent or two."""
         baseline = self._baseline
         calls = max(candidate.calls, baseline.calls if baseline else 0)
-        seed, goes_first = self._make_inputs(calls), len(candidate.samples) % 2 == 1
+        seed, goes_first = self._make_inputs(calls, draws), len(candidate.samples) % 2 == 1
         self._timer.before_round(self._timed)
         other = baseline if baseline is not self._reference else None  # a baseline in a sandbox of its own
         if goes_first and not other:
             self._sample(candidate, seed, are_answers=False)
         self._make_answers(calls, seed)
         if other and not goes_first:
-            self._run_baseline(other, seed)
+            self._run_baseline(other, seed, is_stress=bool(draws))
         if other or not goes_first:
             self._sample(candidate, seed, are_answers=False)
-        self._max_error = self.buffers.check_candidate(candidate.calls)
+        self.checker.check(candidate.calls, draws)
         if other and goes_first:
-            self._run_baseline(other, seed)
+            self._run_baseline(other, seed, is_stress=bool(draws))
 
-    def _run_baseline(self, baseline: TimedFunction, seed: int) -> None:
+    def _run_baseline(self, baseline: TimedFunction, seed: int, *, is_stress: bool) -> None:
+        if is_stress:  # a baseline need not cope with such inputs, so the candidate only waits as long
+            time.sleep(baseline.last_round)
+            return
         with blamed_on_baseline(self._run.case):
             self._sample(baseline, seed, are_answers=False)
             self.buffers.check_baseline(baseline.calls)
@@ -255,7 +302,7 @@ class Referee:
         So a few of both are timed again, and the earlier ones count as no slower than the slowest of these.
         """
         candidate, *baselines = self._timed
-        self.variation, quiet = self._timed_variation, []
+        quiet = []
         for _ in range(_QUIET_ROUNDS):
             seed = self._make_inputs(max([1, *(baseline.calls for baseline in baselines)]))
             timer.before_round(self._timed)
@@ -275,7 +322,7 @@ class Referee:
         candidate.calls = min(calls, most)
         seed = self.make_inputs_and_answers(max(side.calls for side in timed))
         times = [candidate.round_timed_by_events(seed, are_answers=False)]
-        self._max_error = self.buffers.check_candidate(candidate.calls)
+        self.checker.check(candidate.calls)
         candidate.calls = calls
         for baseline in baselines:
             with self._blamed_on(baseline):

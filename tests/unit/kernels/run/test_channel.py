@@ -19,8 +19,8 @@ from fumehood_agent.driver.arrays import Arrays
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import CALL, ROUND, Complaint, DriverTask, Layout, Value
 from fumehood_agent.rpc import Descriptor
-from fumehood_agent.trusted.compare import Rules
 from fumehood_agent.trusted.device_buffers import RoundTimes
+from fumehood_agent.trusted.tolerance import Rules
 
 
 class Served:

@@ -1,0 +1,82 @@
+"""Runs the reference again on one call's inputs with their last bits changed, to learn what rounding does to it."""
+
+import secrets
+
+import numpy as np
+
+from fumehood.kernels.run.case_run import CaseRun
+from fumehood.kernels.run.problem import Description, ProblemProcess, blamed_on_problem
+from fumehood_agent.driver.protocol import DTYPES, Layout
+from fumehood_agent.trusted.buffers import Buffers, Sample
+from fumehood_agent.trusted.families import Nudge, Rounding
+from fumehood_agent.trusted.values import sample_step
+
+MOST_PLACES = 1024  # of all outputs together, so that their values fit in one message
+# Rounding is taken to do what a change of the inputs by this share does. It is 256 units of the last place in float32,
+# far more than honest kernels differ by, but only four in a short type.
+_REACH_PER_RTOL, _FEWEST_UNITS = 0.3, 4
+_MOST_STATED_REACH = 0.02
+_NUDGES_IN_A_REACH = 8  # a nudge is smaller, and its effect is multiplied, since a single one can be small by chance
+
+
+class Probe:
+    """Places are flat indices, in a list for each output."""
+
+    def __init__(
+        self, run: CaseRun, buffers: Buffers, problem: ProblemProcess, layout: Layout, described: Description
+    ) -> None:
+        self._run = run
+        self._buffers = buffers
+        self._problem = problem
+        self.has_few_values = layout.has_few_values
+        self.uses_torch = described.uses_torch
+        self.outputs = [column.value for column in layout.outputs]
+        self.continuous_inputs = {index: layout.inputs[index].value for index in described.continuous}
+        case, inputs = run.case, [value.dtype for value in self.continuous_inputs.values()]
+        # A case that allows a lower precision, by name or by its tolerance, allows the rounding of that precision.
+        allowed = [*filter(None, [case.lowest_type]), *(inputs if case.tolerance_is_ceiling else [])]
+        stated = 0 if case.tolerance_is_ceiling else min(case.rtol or 0, _MOST_STATED_REACH)
+        least = max([stated, *map(_reach_of, allowed)])
+        self._reaches = [_reach_of(output.dtype) and max(_reach_of(output.dtype), least) for output in self.outputs]
+        units = [2.0 ** -DTYPES[dtype].fraction_bits for dtype in inputs]
+        self._step = max([*units, *(reach / _NUDGES_IN_A_REACH for reach in (*self._reaches, *map(_reach_of, inputs)))])
+
+    def spread_places(self, most: int, *, at_random: bool = False) -> list[list[int]]:
+        """Evenly over each output."""
+        places, each = [], max(1, most // len(self.outputs))
+        for output in self.outputs:
+            step = 1 if output.count <= each else sample_step(output.count + each - 1, each)
+            places.append(list(range(secrets.randbelow(step) if at_random else 0, output.count, step)))
+        return places
+
+    def sample(self, slot: int, places: list[list[int]]) -> list[Sample]:
+        return self._buffers.sample(slot, places)
+
+    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[np.ndarray]:
+        """How far each answer moves. Zero where that is not known."""
+        with blamed_on_problem(self._run):
+            moved = self._problem.movements(slot, change, places) or [[0.0] * len(some) for some in places]
+        return [np.nan_to_num(some, posinf=0, neginf=0) for some in moved]
+
+    def noise(self, slot: int, places: list[list[int]], number: int = 0, sign: int = 1) -> list[np.ndarray]:
+        """What rounding could change each answer by, going by one nudge. A whole number that moves could be any."""
+        if not self.continuous_inputs:
+            return [np.zeros(len(some)) for some in places]
+        movements = self.movements(slot, Nudge(sign * self._step, number), places)
+        return [
+            np.abs(moved) * reach / self._step if reach else np.where(moved, np.inf, 0)
+            for reach, moved in zip(self._reaches, movements, strict=True)
+        ]
+
+    def typical_noise(self, calls: int) -> list[float]:
+        """For each output, over the first calls of the last round."""
+        places = self.spread_places(MOST_PLACES)
+        by_output = zip(*(self.noise(slot, places) for slot in range(calls)), strict=True)
+        medians = [float(np.median(np.concatenate(some))) if some[0].size else 0.0 for some in by_output]
+        return [median if median < np.inf else 0.0 for median in medians]
+
+
+def _reach_of(dtype: str) -> float:
+    """It is 0 for whole numbers."""
+    known = DTYPES[dtype]
+    return max(known.rtol * _REACH_PER_RTOL, _FEWEST_UNITS * 2.0**-known.fraction_bits) if known.rtol else 0.0

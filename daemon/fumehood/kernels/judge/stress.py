@@ -1,0 +1,77 @@
+"""The untimed inputs that look for what the usual ones miss: which of them count, and when they are run."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+
+from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
+from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
+from fumehood_agent.trusted.families import Draw, StressFamily
+
+_MOST_SINGLE_DRAWS = 4  # of a problem's random draws, that are varied alone if varying all of them does not count
+
+
+class Stress:
+    """A candidate must know a stress round from a timed one by nothing but its values.
+
+    So both kinds have the same requests and as many calls, take as long to prepare, and come in a secret order.
+    """
+
+    def __init__(self, run: CaseRun, problem: ProblemProcess, restart_problem: Callable[[], None]) -> None:
+        self._run = run
+        self._problem = problem
+        self._restart_problem = restart_problem
+        self._random = random.SystemRandom()
+        self._seconds: dict[int, float] = {}  # that each draw takes to make, by its first seed
+        self.draws: list[Draw] = []
+
+    def family_draws(self, seeds: Seeds, families: list[StressFamily]) -> list[Draw]:
+        must_vary = self._run.case.any_distribution
+        return [Draw(seeds.for_draw(name), (name,), may_vary_finished=must_vary) for name in families]
+
+    def that_count(self, draws: list[Draw]) -> list[Draw]:
+        """Those that lie in the problem's domain, and on which the reference is finite.
+
+        They are tried before the candidate starts, so that it never meets the others.
+        """
+        return [found for draw in draws if (found := self._counting(draw))]
+
+    def rounds(self, calls: int, timed: int) -> Iterator[list[Draw]]:
+        """The draws of each round, in their fixed order, shuffled with so many timed rounds, which have none."""
+        batches = self._batches(calls)
+        places = set(self._random.sample(range(len(batches) + timed), len(batches)))
+        remaining = iter(batches)
+        return (next(remaining) if place in places else [] for place in range(len(batches) + timed))
+
+    def slots_for(self, draws: list[Draw], calls: int) -> dict[int, Draw]:
+        return dict(enumerate(draws, self._random.randint(0, calls - len(draws))))
+
+    def pause(self, draws: list[Draw], calls: int, usual_seconds: float) -> None:
+        """For as long as the slowest round's inputs take longer to make than these. One call's take `usual_seconds`."""
+
+        def extra(batch: list[Draw]) -> float:
+            return sum(max(0.0, self._seconds[draw.seed[0]] - usual_seconds) for draw in batch)
+
+        most = max(map(extra, self._batches(calls)), default=0)
+        time.sleep(max(0.0, most - extra(draws)) + self._random.uniform(0, most / 4))
+
+    def _batches(self, calls: int) -> list[list[Draw]]:
+        return [self.draws[start : start + calls] for start in range(0, len(self.draws), calls)]
+
+    def _counting(self, draw: Draw) -> Draw | None:
+        """One random draw may have a narrow domain, such as a variance's, so then each is varied alone."""
+        counts, random_draws = self._try(draw)
+        if counts:
+            return draw
+        singly = range(min(random_draws, _MOST_SINGLE_DRAWS) if random_draws > 1 else 0)
+        return next((one for only in singly if self._try(one := draw._replace(only=only))[0]), None)
+
+    def _try(self, draw: Draw) -> tuple[bool, int]:
+        try:
+            with blamed_on_problem(self._run):
+                trial = self._problem.try_draw(draw)
+        except CaseSetFault:  # the reference crashed or hung
+            self._restart_problem()
+            return False, 0
+        self._seconds[draw.seed[0]] = trial.seconds
+        return trial.counts, trial.random_draws
