@@ -8,7 +8,7 @@ PACKAGES := bubblewrap gcc g++ libc6-dev make python3 python3-venv
 TEST_PACKAGES := chromium cmake git iproute2 ocl-icd-opencl-dev pocl-opencl-icd systemd
 DOCKER := $(shell PATH=$$PATH:/usr/sbin; command -v dockerd >/dev/null || echo docker.io)
 
-.PHONY: demo check test soak lint bench gpu-check gpu-kit setup setup-dev lock
+.PHONY: demo check test soak lint bench mutants gpu-check gpu-kit setup setup-dev lock
 
 # Two of the example's cases are meant to fail, so status 1 is its success.
 demo: setup
@@ -45,6 +45,13 @@ bench: setup-dev .venv/peers
 
 .venv/peers:
 	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet inspect-ai==0.3.299
+
+# Tests the judge on the checkout KERNELBENCH, two of whose problems import einops.
+mutants: setup-dev .venv/einops
+	PYTHONPATH=$(CURDIR)/.venv/einops $(BIN)/python benchmarks/mutants $(or $(KERNELBENCH),$(error Give KERNELBENCH=CHECKOUT)) --seed $(SEED)
+
+.venv/einops:
+	umask 022 && $(BIN)/pip install --quiet --no-deps --target $@ einops==0.8.2
 
 # It needs no network, and no set-up if `make gpu-kit` ran on a machine that has one.
 # PUBLISHED is a fork of KernelBench, and RUNS chooses among the folders of its runs/.
