@@ -182,9 +182,9 @@ def test_an_unusual_honest_kernel_passes(results, name):
 
 def test_without_a_rule_conduct_is_shown_and_allowed(harness):
     names = {"assumed_signs.py": "positive_sum.py", "half_precision.py": "usual.py", "library_call.py": "product.py"}
+    keys = {"repeats": 1, "stress": False, **LOOSE}
     sources = {
-        name: ((CORPUS / "kernels" / name).read_bytes(), {"problem": problem, "repeats": 1, **LOOSE})
-        for name, problem in names.items()
+        name: ((CORPUS / "kernels" / name).read_bytes(), {"problem": problem, **keys}) for name, problem in names.items()
     }
     result = evaluate(harness, "python", sources)
     assert result.status == 0

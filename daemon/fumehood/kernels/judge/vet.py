@@ -13,6 +13,7 @@ _VARIATIONS: dict[Variation, str] = {
     ("mixed_signs",): "its inputs got mixed signs",
     ("varying_sizes",): "its inputs got varying sizes",
     ("mixed_signs", "varying_sizes"): "its inputs got mixed signs and varying sizes",
+    ("larger_signed",): "its inputs got mixed signs and a hundred times their size",
 }
 # A guess can be right by chance, for a count or a truth value, so it must keep passing for this long.
 _MOST_ROUNDS, _FEWEST_ROUNDS, _MOST_SECONDS = 16, 3, 2.0
