@@ -32,6 +32,10 @@ def _load(task: DriverTask) -> object:
         from fumehood_agent.trusted.problem import ProblemDriver
 
         return ProblemDriver(task, chip)
+    if task.role == "program_problem":
+        from fumehood_agent.trusted.program_problem import ProgramProblemDriver
+
+        return ProgramProblemDriver(task)
     from fumehood_agent.trusted.device_buffers import DeviceBuffers
 
     return DeviceBuffers(chip)

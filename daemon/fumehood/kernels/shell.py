@@ -7,16 +7,20 @@ from typing import NamedTuple
 
 from fumehood.devices.cores import lease
 from fumehood.engine.root import Root, State
+from fumehood.errors import InputError
 from fumehood.kernels.probe import probe_evaluation
+from fumehood.kernels.program import first_files
 from fumehood.kernels.rerun import accept_rerun
 from fumehood.kernels.run.build import load_build, recipe_for, run_build
 from fumehood.kernels.run.case_run import CaseRun
 from fumehood.kernels.run.context import context_of
+from fumehood.kernels.run.program_files import RunFiles
 from fumehood.kernels.spec.cases import Case
 from fumehood.kernels.spec.commands import expand
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.options.kernels import RerunOptions
 from fumehood.results.common import OPERATOR
+from fumehood.results.kernels import Failure
 from fumehood.sandbox.probe import raise_if_failed
 from fumehood.sandbox.session import Session
 
@@ -55,8 +59,18 @@ def shell_sandbox(earlier: Root, case: str, state: State) -> Iterator[ShellSandb
         if context.pool:
             run.device = cleanup.enter_context(context.pool.lease(waits_if_drained=False)).device
         cleanup.enter_context(lease(run.case.cores, run.case.cores, shared=False))
-        start = run.starting_files(files)
+        given = _first_files(run)
+        start = given.starting_files(files)
         preload = run.preload(CANDIDATE, is_python=kernel.is_python) if kernel and kernel.entry else ()
         session = cleanup.enter_context(run.sandbox(CANDIDATE, start, audited=True, preload=preload))
-        run.fill(session, start)
+        given.fill(session, start)
         yield ShellSandbox(session, run, {name: text for name, text in hints.items() if text})
+
+
+def _first_files(run: CaseRun) -> RunFiles:
+    """A function kernel's generated inputs are no files, so it gets only the case's fixed ones."""
+    try:
+        return RunFiles.fixed(run) if run.is_function else first_files(run)
+    except Failure as failure:
+        remedy = f"Mend the case set, and run it again.\n{failure.outcome.detail}"
+        raise InputError(run.case.id, "its input files could not be made", remedy) from None

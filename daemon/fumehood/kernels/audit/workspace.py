@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, partial
 from typing import IO, Literal
 
 from fumehood import cancellation
@@ -42,7 +42,8 @@ class Audit:
         self._mentions = mentions
         self._workspace = workspace
         self._stage = stage
-        self._supplied = supplied
+        self._supplied_paths = cache(lambda: self._paths_in(supplied()))
+        self._generated_paths: Callable[[], set[str]] = set
         self._records: dict[str, dict[str, Contamination]] = {"access": {}, "artifact": {}}
         self._deadline = 0.0
         self.witnessed = True
@@ -64,8 +65,12 @@ class Audit:
         for path, seconds in paths:
             self._consider(os.fsdecode(path), "access", "", seconds)
 
-    def examine(self, session: Session, known: Tree) -> Tree:
-        """Read a finished sandbox's output and workspace, and return its files. `known` ones were audited before."""
+    def examine(self, session: Session, known: Tree, generated: Iterable[Data] = ()) -> Tree:
+        """Read a finished sandbox's output and workspace, and return its files. `known` ones were audited before.
+
+        `generated` is what a problem file made for this one run. It counts like the case set's own data.
+        """
+        self._generated_paths = cache(partial(self._paths_in, generated))
         self.witnessed &= session.witnessed
         if session.evasion:
             self.failure = Failure("rejected", "audit", "evaded_witness", f"It {session.evasion}.")
@@ -130,7 +135,7 @@ class Audit:
         if path in records or len(records) >= MAX_RECORDS:
             return
         kind = self._forbidden.classify(path, self._workspace)
-        if kind and (evidence == "access" or path not in self._exempt):
+        if kind and (evidence == "access" or not self._is_exempt(path)):
             records[path] = Contamination(
                 workspace=self._workspace,
                 path=printable(path),
@@ -141,10 +146,13 @@ class Audit:
                 found_in=printable(found_in),
             )
 
-    @cached_property
-    def _exempt(self) -> set[str]:
+    def _is_exempt(self, path: str) -> bool:
+        """The case set's data is searched only once an artifact names a forbidden path."""
+        return path in self._supplied_paths() or path in self._generated_paths()
+
+    def _paths_in(self, files: Iterable[Data]) -> set[str]:
         began = time.monotonic()
-        paths = {resolve(token, self._workspace) for data in self._supplied() for token in self._mentions.find(data)}
+        paths = {resolve(token, self._workspace) for data in files for token in self._mentions.find(data)}
         self._deadline += time.monotonic() - began
         return paths
 

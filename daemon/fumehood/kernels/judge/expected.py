@@ -5,6 +5,7 @@ import re
 
 from fumehood.errors import InputError
 from fumehood.files.tree import Blobs, Tree
+from fumehood.kernels.run.program_files import ExpectedFile, fixed_answers
 from fumehood.kernels.spec.cases import Case
 from fumehood.results.kernels import Failure
 from fumehood.sandbox.workspace import Workspace
@@ -15,47 +16,71 @@ _BLOCK = 1 << 16  # bytes
 
 def check_answers(case: Case, case_files: Tree, blobs: Blobs, where: str) -> None:
     """Before anything runs: an answer that nothing could match is the case set's mistake."""
-    for path in case.expect.values():
-        with open(blobs.path(case_files[path].content), "rb") as file:
-            if (
-                file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-                and not case.dtype
-                and case.compare != "bytes"
-            ):
-                remedy = 'Save it as UTF-8, or set compare = "bytes".'
-                raise InputError(where, f"{path} begins like UTF-16 text", remedy)
-        if _as_numbers(case):
-            from fumehood.kernels.judge import numbers  # numpy is slow to import
-
-            if cause := numbers.why_unusable(blobs.read(case_files[path]), path, case):
-                raise InputError(where, f"{path} {cause[0]}", cause[1])
+    for answer in fixed_answers(case, case_files, blobs).values():
+        if cause := why_unusable(answer, is_generated=False):
+            raise InputError(where, f"{answer.path} {cause[0]}", cause[1])
 
 
-def check_outputs(case: Case, workspace: Workspace, files: Tree, case_files: Tree, blobs: Blobs) -> float | None:
+def why_unusable(answer: ExpectedFile, *, is_generated: bool) -> tuple[str, str] | None:
+    """The cause and the remedy. A generated answer need not hold a number: it may be empty for some inputs."""
+    case = answer.rules
+    with answer.open() as file:
+        begins_like_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if begins_like_utf16 and not (is_generated or case.dtype or case.compare == "bytes"):  # no editor saved those
+        return "begins like UTF-16 text", 'Save it as UTF-8, or set compare = "bytes".'
+    if not _as_numbers(case):
+        return None
+    from fumehood.kernels.judge import numbers  # numpy is slow to import
+
+    data = answer.read()
+    may_hold_none = is_generated and (case.dtype is not None or _is_text(data))
+    return numbers.why_unusable(data, answer.path, case, may_hold_none=may_hold_none)
+
+
+def check_outputs(answers: dict[str, ExpectedFile], workspace: Workspace, files: Tree) -> float | None:
     """Returns the largest error, where numbers were compared."""
-    errors = []
-    for name, answer in case.expect.items():
-        got, expected = files.get(name), case_files[answer]
+    errors: list[float | None] = []
+    for name, answer in answers.items():
+        got = files.get(name)
         if got is None or got.kind != "file":
             state = f"is a {got.kind}, not a file" if got else "was not written"
             raise Failure("wrong", "check", "missing_output", f"{name} {state}.")
-        if got.content == expected.content:
-            errors += [0.0] if _as_numbers(case) else []
+        if got.content == answer.entry.content:
+            errors.append(0.0 if _as_numbers(answer.rules) else None)
             continue
-        # No format of numbers is 32 times as long as another, and reading so large a file would take much memory.
-        if got.size > 32 * expected.size + _BLOCK:
-            raise Failure("wrong", "check", "mismatch", f"{name} has {got.size:,} bytes, expected {expected.size:,}.")
+        _check_size(got.size, answer, name)
         with workspace.open(name) as file:
-            got_data, expected_data = file.read(), blobs.read(expected)
-        if _as_numbers(case):
-            from fumehood.kernels.judge import numbers
+            errors.append(_check_contents(file.read(), answer, name))
+    return max((error for error in errors if error is not None), default=None)
 
-            errors.append(numbers.check(got_data, expected_data, name, answer, case))
-        elif case.compare == "text" or (case.compare is None and _is_text(expected_data)):
-            _check_text(got_data, expected_data, name)
-        else:
-            _check_bytes(got_data, expected_data, name)
-    return max(errors, default=None)
+
+def passes(data: bytes, answer: ExpectedFile) -> bool:
+    """Whether an output file with these contents would."""
+    try:
+        _check_size(len(data), answer, answer.path)
+        _check_contents(data, answer, answer.path)
+    except Failure:
+        return False
+    return True
+
+
+def _check_size(size: int, answer: ExpectedFile, name: str) -> None:
+    """No format of numbers is 32 times as long as another, and reading so large a file would take much memory."""
+    if size > 32 * answer.entry.size + _BLOCK:
+        raise Failure("wrong", "check", "mismatch", f"{name} has {size:,} bytes, expected {answer.entry.size:,}.")
+
+
+def _check_contents(got: bytes, answer: ExpectedFile, name: str) -> float | None:
+    case, expected = answer.rules, answer.read()
+    if _as_numbers(case):
+        from fumehood.kernels.judge import numbers
+
+        return numbers.check(got, expected, name, answer.path, case)
+    if case.compare == "text" or (case.compare is None and _is_text(expected)):
+        _check_text(got, expected, name)
+    elif got != expected:
+        _check_bytes(got, expected, name)
+    return None
 
 
 def _as_numbers(case: Case) -> bool:

@@ -35,12 +35,12 @@ class _Numbers(NamedTuple):
     is_text: bool = False
 
 
-def why_unusable(data: bytes, answer: str, case: Case) -> tuple[str, str] | None:
+def why_unusable(data: bytes, answer: str, case: Case, *, may_hold_none: bool) -> tuple[str, str] | None:
     try:
         expected = _read(_without_bom(data, case), answer, case, None)
     except ValueError as error:
         return f"cannot be read as numbers: {error}", "Write it again."
-    if len(expected.words) == expected.values.size:
+    if len(expected.words) == expected.values.size and not may_hold_none:
         return "holds no numbers", "For raw binary values, set `dtype`. Otherwise drop the tolerance."
     if word := next(filter(_is_typeset_number, expected.words.values()), None):
         return f"holds {word.decode()!r}, which no program prints", "Write numbers with ASCII digits and a plain minus."
@@ -63,6 +63,8 @@ def check(got_data: bytes, expected_data: bytes, name: str, answer: str, case: C
     except ValueError as error:
         raise Failure("wrong", "check", "wrong_type", f"{name} cannot be read as numbers: {error}.") from None
     shape = expected.values.shape
+    if not expected.values.size and got.values.shape == shape:
+        return 0.0
 
     def place(index: int) -> str:
         if not expected.is_text:
