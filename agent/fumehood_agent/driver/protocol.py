@@ -129,7 +129,7 @@ class Layout:
 class DriverTask(NamedTuple):
     """What the referee starts a process for. It arrives on the command line."""
 
-    role: Literal["kernel", "problem", "buffers"]
+    role: Literal["kernel", "problem", "program_problem", "buffers"]
     entry: str = ""  # FILE:FUNCTION, or a problem's file
     chip: str = ""  # the module with the template's `make_chip`
     arrays: str = "numpy"

@@ -4,7 +4,6 @@
 """
 
 import json
-import random
 import sys
 import time
 from collections.abc import Callable
@@ -34,6 +33,7 @@ from fumehood_agent.driver.python import find
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted import rounding
 from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
+from fumehood_agent.trusted.seeding import seeded
 from fumehood_agent.trusted.values import blocks_of, is_tensor, kind_of, non_finite_kinds, sample_of, values_at, widened
 from fumehood_agent.trusted.varying import WITHIN_RANGE, Varier, change_in_blocks
 
@@ -63,12 +63,12 @@ class ProblemDriver(KernelDriver):
 
     def make_setup(self, seed: list[int], values: Descriptor) -> None:
         """Write what the problem's `setup` returns to `values`. It runs on the CPU, so every device gets the same."""
-        made: Any = getattr(self._module, "setup", lambda *_: [])(dict(self._params), self._seeded(seed))
+        made: Any = getattr(self._module, "setup", lambda *_: [])(dict(self._params), seeded(seed))
         setup.save(_as_list(made, "setup"), values)
 
     def describe(self, seed: list[int], setup_seed: int, values: Descriptor) -> dict[str, Any]:
         """Call the reference once, to learn its types and its use of memory. Returns the fields of `Description`."""
-        inputs, drawn = _with_peak(lambda: self._draw(self._seeded(seed)), self._chip)
+        inputs, drawn = _with_peak(lambda: self._draw(seeded(seed)), self._chip)
         self._types = [_input_type(value, index) for index, value in enumerate(inputs)]
         self._uses_torch = any(map(is_tensor, inputs))
         # Floats that hold no fractions are labels, masks or indices.
@@ -117,7 +117,7 @@ class ProblemDriver(KernelDriver):
 
     def make_inputs(self, seed: list[int], calls: int, variation: Variation, draws: dict[int, Draw]) -> None:
         """Fill the first slots of the secret arena, each with new inputs, or with those of its entry in `draws`."""
-        rng = self._seeded(seed)
+        rng = seeded(seed)
         self._release_results()
         for slot in range(calls):
             if slot not in draws:
@@ -171,7 +171,7 @@ class ProblemDriver(KernelDriver):
         calls = _MOST_ERROR_CALLS if self._secret.arena.layout.has_few_values else 1
         try:
             in_float64 = self._in_float64()
-            rng = self._seeded(seed)
+            rng = seeded(seed)
             while not squares or (len(squares) < calls and time.monotonic() < enough):
                 inputs, results = self._varied_draw(rng, variation, may_vary_finished=True)[0], []
                 for function, convert in ((self._function, copy_of), (in_float64, _as_float64)):
@@ -194,15 +194,6 @@ class ProblemDriver(KernelDriver):
             return made.double()
         vars(made).update({name: _as_float64(value) for name, value in vars(made).items()})
         return made
-
-    def _seeded(self, seed: list[int]) -> np.random.Generator:
-        """It seeds the global generators too, since a candidate from the same warm parent knows their first state."""
-        others = np.random.default_rng([*seed, 1]).integers(2**32, size=8)
-        np.random.seed(others[:4])
-        random.seed(others[4:].tobytes())
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(int(np.random.default_rng([*seed, 2]).integers(2**63)))
-        return np.random.default_rng(seed)
 
     def _draw(self, rng: np.random.Generator) -> list[Any]:
         torch, device = sys.modules.get("torch"), self._chip.torch_device
@@ -228,7 +219,7 @@ class ProblemDriver(KernelDriver):
         return inputs, varier.count
 
     def _inputs_of(self, draw: Draw) -> tuple[list[Any], int]:
-        rng = self._seeded(draw.seed)
+        rng = seeded(draw.seed)
         return self._varied_draw(rng, draw.variation, draw.only, may_vary_finished=draw.may_vary_finished)
 
     def _put(self, inputs: list[Any], slot: int, draw: Draw | None = None) -> None:

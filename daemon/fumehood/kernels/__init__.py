@@ -4,6 +4,7 @@ schedule, shell     which case runs where; a case's sandbox for a person
 probe               whether a host can run the templates
 clock_check         whether its clock is right
 execute, request    one case in a worker; a request, validated and stored
+dispatch            which kind of kernel a case is for
 function, program   the two kinds of kernel
 judge               outputs, vetting and rules of conduct
 timing              rounds and samples. Its docstring describes a timed round

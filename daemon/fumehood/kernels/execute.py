@@ -12,7 +12,7 @@ from fumehood.devices.device import Device
 from fumehood.devices.pool import FaultFollowed
 from fumehood.errors import HarnessError, suggestion
 from fumehood.kernels.audit.workspace import MAX_RECORDS, contaminated
-from fumehood.kernels.program import run_program, vet_program
+from fumehood.kernels.dispatch import run_kernel, vet_kernel
 from fumehood.kernels.run.build import Build, Recipe, load_build, recipe_for
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.context import context_of
@@ -53,7 +53,7 @@ def run_case(root: Path, case: Case, shared: bool, host: str) -> None:
     recipes = recipes_for(context.plan, case)
     run = CaseRun(context, case, {recipe.snapshot: load_build(root, recipe) for recipe in recipes})
     # A function's rounds are too short to be timed beside other work, so it never shares its cores.
-    run.shared_cores = shared and not case.problem
+    run.shared_cores = shared and not run.is_function
     build = run.builds[CANDIDATE]
     inherited = _contamination_of_build(context.plan, case, build)
     try:
@@ -91,13 +91,7 @@ def vet_case(root: Path, case: Case, shared: bool, host: str) -> None:
     context = context_of(root)
     run = CaseRun(context, case, builds={})
     try:
-        if case.problem:
-            from fumehood.kernels.function import vet_function  # numpy is slow to import
-
-            outcome = _with_leases(vet_function, run)
-        else:
-            vet_program(run)
-            outcome = Outcome(verdict="correct")
+        outcome = _with_leases(vet_kernel, run) if case.problem else vet_kernel(run)  # only a problem file runs
     except Failure as failure:
         outcome = failure.outcome
     proof = proof_of(case, outcome)
@@ -160,16 +154,10 @@ def _score(run: CaseRun) -> Outcome:
             return lack
         if failure := run.builds[baseline].failure:
             raise CaseSetFault("baseline_failed", f"The baseline {case.baseline} failed. {failure.detail}")
-    if case.problem:
-        from fumehood.kernels.function import run_function  # numpy is slow to import
-
-        outcome = _with_leases(run_function, run)
-        if case.is_imported and case.vet and not run.context.plan.secret and _may_be_our_rules(outcome):
-            outcome.passes_own_rules = _passes_own_rules(run, run_function)
-        return outcome
-    if case.vet:
-        vet_program(run)
-    return _with_leases(run_program, run)
+    outcome = _with_leases(run_kernel, run)
+    if case.is_imported and case.vet and not run.context.plan.secret and _may_be_our_rules(outcome):
+        outcome.passes_own_rules = _passes_own_rules(run)
+    return outcome
 
 
 def _may_be_our_rules(outcome: Outcome) -> bool:
@@ -179,14 +167,14 @@ def _may_be_our_rules(outcome: Outcome) -> bool:
     return outcome.has_failed and (outcome.verdict in ("wrong", "rejected") or bool(outcome.input_family))
 
 
-def _passes_own_rules(run: CaseRun, work: Callable[[CaseRun], Outcome]) -> bool | None:
+def _passes_own_rules(run: CaseRun) -> bool | None:
     """Run the case again as `--rules own` would, untimed. None if that gives no verdict."""
     off = {"vet": False, "min_own_share": None, "max_precision_loss": None, "any_distribution": False}
     again = CaseRun(
         run.context, run.case.model_copy(update=off | {"params": run.case.params | {"rules": "own"}}), run.builds
     )
     again.audit, again.is_only_checked = run.audit, True
-    outcome = _with_leases(work, again)
+    outcome = _with_leases(run_kernel, again)
     return outcome.verdict == "correct" or (False if outcome.has_failed else None)
 
 

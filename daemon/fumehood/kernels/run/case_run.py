@@ -40,6 +40,7 @@ class CaseRun:
         self.context = context
         self.case = case
         self.builds = builds  # by snapshot. Vetting has none
+        self.is_function = context.plan.kind_of(case) == "function"  # or else a program
         self.limits = case.over(context.plan.templates[CANDIDATE].declaration.case_limits)
         self.audit = context.audit(case.id, "run", self._supplied)
         self.artifacts: dict[str, str] = {}
@@ -54,7 +55,7 @@ class CaseRun:
 
     @property
     def is_timed(self) -> bool:
-        has_a_clock = self.context.toolchains[CANDIDATE].times_functions or not self.case.problem
+        has_a_clock = self.context.toolchains[CANDIDATE].times_functions or not self.is_function
         is_on_its_device = bool(self.device) or (self._template.device.cpu == "timed" and not self.emulated)
         return self.context.plan.timing != "none" and not self.is_only_checked and has_a_clock and is_on_its_device
 
@@ -103,7 +104,9 @@ class CaseRun:
         """The case set's own code keeps the template's limits, or the case's where those are wider."""
         limits = self._template.case_limits
         return limits._replace(
-            timeout=max(limits.timeout, self.limits.timeout), memory=max(limits.memory, self.limits.memory)
+            timeout=max(limits.timeout, self.limits.timeout),
+            memory=max(limits.memory, self.limits.memory),
+            disk=max(limits.disk, self.limits.disk),
         )
 
     @property

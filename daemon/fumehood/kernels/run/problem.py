@@ -20,6 +20,7 @@ from fumehood.kernels.spec.cases import PUBLIC_FILE
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.results.common import Text
 from fumehood.results.kernels import Failure
+from fumehood.sandbox.session import Session
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
@@ -131,12 +132,8 @@ class ProblemProcess:
 
     def start(self) -> None:
         """In a new sandbox. It can be called again if the process has ended."""
-        run, case_set = self._run, self._run.context.plan.case_set
-        bulk = case_set.bulk
-        files = {p: e for p, e in case_set.tree.items() if p not in bulk and bulk.isdisjoint(parents(p))}
-        files = {p: e for p, e in (case_set.inputs_of(run.case) | files).items() if p != PUBLIC_FILE}
-        session = self._cleanup.enter_context(run.trusted_sandbox(files))
-        run.fill(session, files)
+        run = self._run
+        session = problem_sandbox(run, self._cleanup)
         task = run.task(CANDIDATE, "problem", run.case.problem or "")
         task = task._replace(chip=task.chip if task.own_memory else "", compile=self._compiled)
         self.driver = DriverChannel[ProblemDriver](session, task, self._cleanup)
@@ -197,6 +194,17 @@ def _validated(model: type[_Reply], said: object) -> _Reply:
         return model.model_validate(said)
     except ValidationError:
         raise Failure("rejected", "run", "protocol", "It described its arrays wrongly.") from None
+
+
+def problem_sandbox(run: CaseRun, cleanup: ExitStack) -> Session:
+    """Filled with the case set, but for the `expect` files and other cases' `inputs`."""
+    case_set = run.context.plan.case_set
+    bulk = case_set.bulk
+    files = {p: e for p, e in case_set.tree.items() if p not in bulk and bulk.isdisjoint(parents(p))}
+    files = {p: e for p, e in (case_set.inputs_of(run.case) | files).items() if p != PUBLIC_FILE}
+    session = cleanup.enter_context(run.trusted_sandbox(files))
+    run.fill(session, files)
+    return session
 
 
 def _is_magnitude(value: object) -> TypeGuard[float]:

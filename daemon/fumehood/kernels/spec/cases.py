@@ -23,7 +23,7 @@ from fumehood.files.parsing import MAX_DECLARATION, read_table
 from fumehood.files.schema import AbsolutePath, Declaration, RelativePath, merged, validate
 from fumehood.files.tree import FOLDER, Blobs, Tree, subtree
 from fumehood.kernels.spec.commands import as_text
-from fumehood.kernels.spec.snapshot import Kernel
+from fumehood.kernels.spec.snapshot import Kernel, KernelKind
 from fumehood.sandbox.contract import LimitChoices
 from fumehood_agent.trusted.families import StressFamily
 
@@ -113,10 +113,11 @@ class Case(LimitChoices):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.problem and (self.expect or self.compare or self.dtype):
-            raise ValueError(
-                "`problem` is for functions; `expect`, `compare` and `dtype` for programs", "Keep one kind."
-            )
+        if self.problem and self.expect:
+            raise ValueError("both `problem` and `expect` would give the answers", "Keep one of them.")
+        if self.problem and (self.compare or self.dtype) and self._has_keys_for_functions:
+            cause = f"`compare` and `dtype` are for programs; rules of conduct and {COMPILED} for functions"
+            raise ValueError(cause, "Keep one kind.")
         if self.problem and not self.problem.endswith(".py"):
             raise ValueError("`problem` must name a Python file", "End its name in .py.")
         if not self.problem and not self.expect and (self.compare or self.has_number_rules):
@@ -132,6 +133,17 @@ class Case(LimitChoices):
             clash = Counter(names).most_common(1)[0][0]
             raise ValueError(f"two files of the workspace would be named {clash!r}", "Rename one of the `inputs`.")
         return self
+
+    @property
+    def kind(self) -> KernelKind | None:
+        """The kind of kernel that its keys are for. None if they suit both."""
+        if not self.problem or self.compare or self.dtype:
+            return "program"
+        return "function" if self._has_keys_for_functions else None
+
+    @property
+    def _has_keys_for_functions(self) -> bool:
+        return bool(self.min_own_share or self.max_precision_loss or self.any_distribution or self.baseline == COMPILED)
 
     @property
     def baseline_folder(self) -> str | None:
@@ -160,14 +172,15 @@ class Case(LimitChoices):
     def has_number_rules(self) -> bool:
         return self.rtol is not None or self.atol is not None or self.dtype is not None or self.equal_nan
 
-    def public_json(self) -> bytes:
-        inputs = [posixpath.basename(path) for path in self.inputs]
+    def public_json(self, generated: Sequence[str] = (), outputs: Sequence[str] = ()) -> bytes:
+        """The arguments are the names of the input files and the outputs of a program's problem file."""
+        inputs = [*map(posixpath.basename, self.inputs), *generated]
         fields = {
             "id": self.id,
             "kernel": self.kernel,
             "params": self.params,
             "inputs": inputs,
-            "outputs": [*self.expect],
+            "outputs": [*(outputs or self.expect)],
         }
         return json.dumps(fields, ensure_ascii=False).encode() + b"\n"
 
@@ -218,6 +231,10 @@ class CaseSet(BaseModel):
                 files |= {f"{name}/{inner}": entry for inner, entry in subtree(self.tree, path).items()}
         return files
 
+    def kind_of(self, case: Case) -> KernelKind | None:
+        """None if only its problem file can tell."""
+        return self.kernels[case.kernel].kind if case.kernel in self.kernels else case.kind
+
     def check(self, case: Case, blobs: Blobs, where: str) -> None:
         """Raises InputError unless the files and the kernel that a case names exist and are of the right kind."""
         named: list[tuple[str, str | None, str | None]] = [
@@ -232,7 +249,7 @@ class CaseSet(BaseModel):
                 remedy = f"{nearest}Paths are relative to the case set's folder."
                 raise InputError(f"{where}.{key}", f"there is no {kind or 'file'} {path!r}", remedy)
         if case.kernel in self.kernels and (mismatch := kind_mismatch(case, self.kernels[case.kernel])):
-            raise InputError(where, mismatch, "A function kernel's case needs `problem`, and a program's has none.")
+            raise InputError(where, mismatch, "Change the case's keys, or the kernel.")
         if case.problem and case.problem not in self._checked_problems:
             _check_problem(case.problem, self.tree, blobs, f"{where}.problem")
             self._checked_problems.add(case.problem)
@@ -245,10 +262,10 @@ def _depth(value: JsonValue) -> int:
 
 
 def kind_mismatch(case: Case, kernel: Kernel) -> str | None:
-    if case.problem and not kernel.entry:
-        return f"the case has a `problem`, but kernel {case.kernel!r} has no `entry` to call"
     if not case.problem and kernel.entry:
         return f"kernel {case.kernel!r} is a function, but the case has no `problem` to call it on"
+    if case.kind not in (None, kernel.kind):
+        return f"kernel {case.kernel!r} is a {kernel.kind}, but the case has keys that are only for a {case.kind}"
     return None
 
 
@@ -345,6 +362,6 @@ def _check_problem(path: str, tree: Tree, blobs: Blobs, where: str) -> None:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(where, f"{path} is not valid Python: {error}", "Mend it.") from None
     names = {getattr(node, field, None) for node in nodes for field in ("name", "asname", "id")}
-    for function in ("inputs(params, rng)", "reference(*inputs)"):
+    for function in ("inputs(params, rng)", "reference(...)"):
         if not names & {function.partition("(")[0], "*"}:
             raise InputError(where, f"{path} defines no {function}", "A problem file needs both inputs and reference.")

@@ -2,8 +2,8 @@
 
 from pydantic import ConfigDict
 
-from fumehood.kernels.spec.cases import CaseSet
-from fumehood.kernels.spec.snapshot import Snapshot
+from fumehood.kernels.spec.cases import Case, CaseSet
+from fumehood.kernels.spec.snapshot import KernelKind, Snapshot
 from fumehood.options.common import SandboxKind
 from fumehood.options.kernels import Options
 from fumehood.sandbox.contract import Limits
@@ -35,3 +35,8 @@ class Plan(Options):
     case_set_paths: list[str]
     snapshot_paths: list[str]
     waits_if_drained: bool = True  # not on a node of a cluster, where another can take the case
+
+    def kind_of(self, case: Case) -> KernelKind:
+        """By the case set, or else by the snapshot. `kernels.dispatch` handles a problem file that disagrees."""
+        kernel = self.snapshots[CANDIDATE].kernels.get(case.kernel) if self.snapshots else None
+        return self.case_set.kind_of(case) or (kernel.kind if kernel else "function")

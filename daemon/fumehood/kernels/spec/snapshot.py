@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -14,6 +14,8 @@ from fumehood.files.tree import Tree, parents
 from fumehood.sandbox.template import DefaultBuild
 
 DECLARATION = "snapshot.toml"
+
+KernelKind = Literal["function", "program"]
 
 
 class Kernel(Declaration):
@@ -42,6 +44,10 @@ class Kernel(Declaration):
                 "Give `entry` for a function, `run` for a program.",
             )
         return self
+
+    @property
+    def kind(self) -> KernelKind:
+        return "function" if self.entry else "program"
 
     @property
     def entry_file(self) -> str | None:

@@ -11,7 +11,7 @@ def timed_outcome(
     speedup, speedup_interval = speedup_of(own, baseline) if baseline else (None, None)
     timing = Timing(
         **dict(own),
-        method="agent" if not run.case.problem else "referee_device" if run.device else "referee",
+        method="agent" if not run.is_function else "referee_device" if run.device else "referee",
         stopped_by=stopped_by,
         cores=len(run.cores),
         shared_cores=run.shared_cores,
