@@ -8,11 +8,16 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fumehood_agent.driver import native
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import Complaint, Value, dtype_name
+from fumehood_agent.weights import table
+
+if TYPE_CHECKING:  # they import torch
+    from fumehood_agent.weights.reference import ReferenceWeights
+    from fumehood_agent.weights.solution import SolutionWeights
 
 
 class _Array(NamedTuple):
@@ -36,18 +41,93 @@ def load(fd: int) -> list[Any]:
     return values
 
 
-def set_up_python(
-    module: ModuleType, name: str, entry: Callable[..., Any], values: list[Any], seed: int, torch_device: str | None
-) -> Callable[..., Any]:
-    """A class is made from the values, with torch's generator at `seed`. A function gets them through NAME_setup."""
-    values = [_unpacked(value, torch_device) if isinstance(value, _Array) else value for value in values]
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
-    if not isinstance(entry, type):
+class Weights:
+    """How a process constructs its function. Unless it is told otherwise, it leaves the weights as they are made.
+
+    `fumehood_agent.weights` tells the whole story.
+    """
+
+    def __init__(self, *, is_reference: bool = False) -> None:
+        """With `is_reference`, the constant weights of a class are varied."""
+        self._is_reference = is_reference
+        self._reference: ReferenceWeights | None = None
+        self._solution: SolutionWeights | None = None
+        self._drawn: int | None = None
+
+    def write_table(self, fd: int) -> tuple[int, int]:
+        """In the problem's process, after the set-up. Returns the number of weights, and their bytes."""
+        table.write_table(weights := self._reference.table if self._reference else [], fd)
+        return len(weights), sum(weight.size for weight in weights)
+
+    def write_drawn(self, wanted: list[int], fd: int) -> None:
+        assert self._reference is not None
+        self._reference.write_drawn(wanted, fd)
+
+    def match(self, make: Callable[[], Any] | None, seed: int, fd: int) -> table.MatchReport:
+        """In a kernel's process, before the set-up. `fd` has the table. A native kernel has nothing to `make`."""
+        weights = table.read_table(fd)
+        if make is None or "torch" not in sys.modules:
+            return table.MatchReport([], table.describe(one for one in weights if one.is_needed), [], [])
+        from fumehood_agent.weights.solution import SolutionWeights
+
+        self._solution = SolutionWeights(make, weights, seed)
+        return self._solution.report
+
+    def take_drawn(self, fd: int) -> None:
+        self._drawn = fd
+
+    def construct(self, make: Callable[[], Any], values: int, seed: int, *, is_class: bool) -> Any:
+        if solution := self._solution:
+            self._solution = None
+            made = solution.finish(self._drawn)
+            if self._drawn is not None:
+                os.close(self._drawn)
+            return made
+        if not (self._is_reference and is_class and "torch" in sys.modules):
+            return make()
+        from fumehood_agent.weights.reference import ReferenceWeights
+
+        self._reference = ReferenceWeights()
+        return self._reference.construct(make, [one for one in load(values) if isinstance(one, int | float)], seed)
+
+
+def maker(
+    module: ModuleType, name: str, entry: Callable[..., Any], values: int, seed: int, torch_device: str | None
+) -> Callable[[], Any]:
+    """A class is made from the values, with torch's generator at `seed`. A function gets them through NAME_setup.
+
+    The result reads the file `values` anew at each call, since a constructor may change its arguments. It returns
+    what holds the weights: the object, or the function's module.
+    """
+
+    def make() -> Any:
+        fresh = [_unpacked(one, torch_device) if isinstance(one, _Array) else one for one in load(values)]
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(seed)
+        if isinstance(entry, type):
+            return entry(*fresh)
         if setup := getattr(module, f"{name}_setup", None):
-            setup(*values)
+            setup(*fresh)
+        return module
+
+    return make
+
+
+def set_up_python(
+    module: ModuleType,
+    name: str,
+    entry: Callable[..., Any],
+    values: int,
+    seed: int,
+    torch_device: str | None,
+    weights: Weights,
+) -> Callable[..., Any]:
+    """Returns what is to be called: the function, or an object of the class."""
+    make, is_class = maker(module, name, entry, values, seed, torch_device), isinstance(entry, type)
+    made: Callable[..., Any] = weights.construct(make, values, seed, is_class=is_class)
+    if not is_class:
         return entry
-    made: Callable[..., Any] = entry(*values)
+    torch = sys.modules.get("torch")
     return made.to(torch_device) if torch and torch_device and isinstance(made, torch.nn.Module) else made
 
 

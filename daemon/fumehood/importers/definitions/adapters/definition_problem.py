@@ -42,7 +42,8 @@ def _random(name: str) -> Any:
     if spec["shape"] is None:
         return draw([], spec["dtype"]).item()
     if _PARAMS["benchmark"] == "sol-execbench":
-        value = draw_by_name(name, spec["description"] or "", _shape(name), spec["dtype"])
+        is_strict = _PARAMS["rules"] != "own"
+        value = draw_by_name(name, spec["description"] or "", _shape(name), spec["dtype"], is_strict=is_strict)
     else:
         value = draw(_shape(name), spec["dtype"])
     return value.softmax(-1) if SIGNATURE["op_type"] == "sampling" and name == "probs" else value

@@ -9,6 +9,7 @@ import torch
 from .definition_calls import is_packed
 
 _FLOAT4_STEPS = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)  # half way between its magnitudes
+_NORM_SPREAD = 0.25
 _DECAYS = {"A": (-1.0, -0.001), "A_log": (-5.0, -1.0), "A_cumsum": (-0.1, 0.0), "g": (-5.0, 0.0)}
 _BINARY_MASKS = ("x_mask", "text_mask", "aspect_ratio_mask", "drop_mask", "attention_mask")
 _SAYS_BINARY = ("binary", "{0, 1}", "0 or 1", "1.0 for valid", "0.0 for masked")
@@ -30,13 +31,17 @@ def draw(shape: list[int], dtype: str) -> Any:
     return torch.randint(max(limits.min, -1024), min(limits.max + 1, 1024), shape).to(kind)
 
 
-def draw_by_name(name: str, description: str, shape: list[int], dtype: str) -> Any:
-    """SOL-ExecBench guesses what a tensor of floats is for, and gives it values that suit."""
+def draw_by_name(name: str, description: str, shape: list[int], dtype: str, *, is_strict: bool) -> Any:
+    """SOL-ExecBench guesses what a tensor of floats is for, and gives it values that suit.
+
+    It makes a norm's weights ones and its biases zeros, so a solution that ignores them passes, unless `is_strict`.
+    """
     if dtype not in ("float64", "float32", "float16", "bfloat16"):
         return draw(shape, dtype)
     kind, says = getattr(torch, dtype), description.lower()
     if match := re.fullmatch(r".*norm\d*_(weight|bias)", name):
-        return torch.full(shape, float(match[1] == "weight"), dtype=kind)
+        usual = torch.full(shape, float(match[1] == "weight"), dtype=kind)
+        return usual + torch.empty_like(usual).uniform_(-_NORM_SPREAD, _NORM_SPREAD) if is_strict else usual
     is_causal = name in ("attention_mask", "causal_mask") or ("attention mask" in says and "causal" in says)
     if is_causal and len(shape) > 1 and shape[-1] == shape[-2]:
         return torch.full(shape, torch.finfo(kind).min, dtype=kind).triu(1)
