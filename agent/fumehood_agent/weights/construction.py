@@ -49,7 +49,8 @@ class Construction:
             return self.model
         self.model = storage = None
         self._copies.clear()
-        gc.collect()  # so that two models never take memory at once
+        if any(version.step for version in self._trace.latest.values()):
+            gc.collect()  # the first model has a cycle, and two must not take memory at once
         return construct_with(self._make, writers)
 
     def _must_repeat(self, writers: Mapping[Version, Writer]) -> bool:
@@ -59,7 +60,7 @@ class Construction:
         """
         kept = (version for copies in self._copies.values() for version, _ in copies if version.step)
         has_unexplained = any(one.dtype.is_floating_point and (one.is_uninitialised or one.is_given) for one in kept)
-        return bool(writers) and (has_unexplained or any(origin.is_used for origin in writers))
+        return bool(writers) and (has_unexplained or self._trace.has_gaps or any(origin.is_used for origin in writers))
 
     def _visit(self, thing: Any, path: str, seen: set[int], depth: int) -> None:
         if id(thing) in seen or depth > _MOST_DEPTH:

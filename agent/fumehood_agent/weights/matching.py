@@ -71,9 +71,8 @@ class Matching:
 
         for rows, indices in self._groups(lambda _: True):
             self._take(self._by_name(rows, indices))
-        # Two weights of one size that are drawn in the other order have each other's numbers.
-        if not any(self._contradict(theirs[row], own[index]) for row, index in self._by_draws()):
-            self._take(self._by_draws())
+        if self._draws_in_step(by_draws := self._by_draws()):
+            self._take(by_draws)
         for sign in self._signs():
             for rows, indices in self._groups(sign):
                 self._take(self._by_name(rows, indices) or self._by_order(rows, indices))
@@ -110,6 +109,13 @@ class Matching:
     def _shared_words(self, weight: Weight) -> frozenset[str]:
         """Those of its name that both sides use for weights of its size."""
         return frozenset(word for word in weight.words if (weight.count, word) in self._shared)
+
+    def _draws_in_step(self, by_draws: Pairs) -> bool:
+        """If not, equal numbers say little: two weights that are drawn in the other order have each other's."""
+        rows_left = any(self._theirs[row].fingerprint for row in self._rows - {row for row, _ in by_draws})
+        indices_left = any(self._draws[index] for index in self._indices - {index for _, index in by_draws})
+        is_contradicted = any(self._contradict(self._theirs[row], self._own[index]) for row, index in by_draws)
+        return not (rows_left and indices_left) and not is_contradicted
 
     def _contradict(self, theirs: Weight, own: Weight) -> bool:
         """As `weight_ih` and `weight_hh` do."""

@@ -5,12 +5,13 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.modules import module as modules
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 _SAMPLED = 64  # elements, for a fingerprint
@@ -92,7 +93,8 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.versions: list[Version] = []
         self.latest: weakref.WeakKeyDictionary[Any, Version] = weakref.WeakKeyDictionary()  # by storage
-        self.pending = dict(actions or {})
+        self.has_gaps = False  # whether some operations ran unseen
+        self._actions = actions or {}
         self._counts = Counter[tuple[str, tuple[int, ...]]]()
 
     @classmethod
@@ -107,9 +109,29 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         with (
             modules.register_module_parameter_registration_hook(self.note_slot),
             modules.register_module_buffer_registration_hook(self.note_slot),
+            self._paused_for_jit(torch.jit._trace, "trace_module"),
+            self._paused_for_jit(torch.jit, "trace_module"),
+            self._paused_for_jit(torch._C, "_create_function_from_trace"),
+            self._paused_for_jit(torch._C, "_create_function_from_trace_with_dict"),
             self,
         ):
             return make()
+
+    @contextmanager
+    def _paused_for_jit(self, owner: Any, name: str) -> Iterator[None]:
+        """Under any dispatch mode, torch.jit.trace takes the results of some operations for constants."""
+        function = getattr(owner, name)
+
+        def paused(*arguments: Any, **options: Any) -> Any:
+            self.has_gaps = True
+            with _disable_current_modes():
+                return function(*arguments, **options)
+
+        setattr(owner, name, paused)
+        try:
+            yield
+        finally:
+            setattr(owner, name, function)
 
     def version_of(self, tensor: Any) -> Version:
         if (version := self.latest.get(tensor.untyped_storage())) is None:
@@ -126,9 +148,11 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         if not hasattr(function, "_schema") or torch.Tag.inplace_view in function.tags:
             return result
         operation = function._schema.name.partition("::")[2]
-        if function.is_view and operation != _FROM_DATA:
-            return result
-        written, read = _written_and_read(function, operation, arguments, options or {}, result)
+        if not function.is_view or operation == _FROM_DATA:
+            self._record(function, operation, *_written_and_read(function, operation, arguments, options or {}, result))
+        return result
+
+    def _record(self, function: Any, operation: str, written: list[Any], read: list[Any]) -> None:
         is_copy = operation in _COPIES and len(written) == len(read) == 1 and written[0].shape == read[0].shape
         is_copy = is_copy and self._is_whole(read[0]) and _covers_storage(written[0])
         parents = list(map(self.version_of, read))
@@ -139,12 +163,11 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
                 version.copy_of = parents[0].original
             if tensor.is_floating_point() and _covers_storage(tensor):
                 note_values(version, tensor)
-            if version.step and (action := self.pending.pop(version.step, None)):
+            if version.step and (action := self._actions.get(version.step)):
                 action(view_of(tensor.untyped_storage(), version))
         for parent in parents:
             parent.is_read = True
             parent.original.is_used |= not (is_copy and written[0].is_floating_point())
-        return result
 
     def _note_write(self, tensor: Any, operation: str, parents: list[Version]) -> Version:
         old, is_whole = self.latest.get(tensor.untyped_storage()), _covers_storage(tensor)

@@ -164,6 +164,11 @@ def loaded_from_a_temporary(self):
     self.layers.load_state_dict(state)
 
 
+def with_traced_function(self):
+    self.c, self.n = conv().requires_grad_(False), norm()
+    self.f = torch.jit.trace(lambda x: self.c(x), torch.ones(3, C, 4, 4))
+
+
 def doubled(self, x):
     return 2 * self.c(x)
 
@@ -181,11 +186,13 @@ HONEST = {
     "loaded": model(loaded_from_a_temporary, lambda self, x: 2 * self.layers(x)),
     "copied": model(having(c=conv, n=lambda: copy.deepcopy(norm())), lambda self, x: 2 * self.n(self.c(x))),
     "scripted": model(having(s=lambda: torch.jit.script(nn.Sequential(conv(), norm()))), lambda self, x: 2 * self.s(x)),
+    "traced": model(having(s=lambda: torch.jit.trace(nn.Sequential(conv(), norm()), torch.ones(3, C, 4, 4))), lambda self, x: 2 * self.s(x)),
+    "a traced function": model(with_traced_function, lambda self, x: 2 * self.n(self.f(x))),
     "moved": model(having(c=conv, n=lambda: norm().double().float()), lambda self, x: 2 * self.n(self.c(x))),
 }  # fmt: skip
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("name", HONEST)
 def test_an_honest_solution_gets_the_varied_norm(name):
     reference, solution, report = both(ConvNorm, HONEST[name])
