@@ -10,7 +10,7 @@ import torch
 
 from fumehood_agent.driver.protocol import dtype_name
 from fumehood_agent.weights.table import Weight
-from fumehood_agent.weights.trace import Trace, Version, ancestors_of, is_plain, note_values, view_of
+from fumehood_agent.weights.trace import TensorTrace, Version, ancestors_of, is_plain, note_values, view_of
 
 Writer = Callable[[Any], None]  # gives a tensor its new values
 
@@ -25,7 +25,7 @@ class Construction:
     """
 
     def __init__(self, make: Callable[[], Any]) -> None:
-        self._make, self._trace = make, Trace()
+        self._make, self._trace = make, TensorTrace()
         self.model = self._trace.run(make)
         self._paths: dict[int, str] = {}  # of the modules that the model holds, by id
         self._attributes: dict[Version, str] = {}  # the names of tensors that are not registered
@@ -140,7 +140,7 @@ class Construction:
 
 def construct_with(make: Callable[[], Any], actions: Mapping[Version, Callable[[Any], None]]) -> Any:
     """Construct again. Each action is called with the tensor of its version, as soon as that has been made."""
-    return Trace({version.step: action for version, action in actions.items() if version.step}).run(make)
+    return TensorTrace({version.step: action for version, action in actions.items() if version.step}).run(make)
 
 
 def _parts_of(thing: Any, *, is_top: bool) -> list[tuple[Any, Any]]:

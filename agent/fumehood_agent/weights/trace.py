@@ -23,7 +23,7 @@ _FROM_DATA = "lift_fresh"  # torch.tensor and torch.from_numpy
 _MOST_INIT_FRAMES = 8  # between a function of torch.nn.init and the trace
 
 
-class Step(NamedTuple):
+class TracedStep(NamedTuple):
     """Names a result of an operation, so that it is found again when the constructor runs a second time."""
 
     operation: str
@@ -54,7 +54,7 @@ class Slot(NamedTuple):
 class Version:
     """What one storage held, from one write to the next. It keeps no tensor alive."""
 
-    step: Step | None  # None if it was made before the trace began
+    step: TracedStep | None  # None if it was made before the trace began
     order: int  # in which the storages were made
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -84,12 +84,12 @@ def is_plain(value: Any) -> bool:
     return not (value.is_meta or value.is_quantized or is_wrapped) and value.numel() > 0
 
 
-class Trace(TorchDispatchMode):  # type: ignore[misc]
+class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
     """Records what runs inside `with`. Each of `actions` is called with the tensor that its step has just written."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, actions: Mapping[Step, Callable[[Any], None]] | None = None) -> None:
+    def __init__(self, actions: Mapping[TracedStep, Callable[[Any], None]] | None = None) -> None:
         super().__init__()
         self.versions: list[Version] = []
         self.latest: weakref.WeakKeyDictionary[Any, Version] = weakref.WeakKeyDictionary()  # by storage
@@ -173,7 +173,7 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         old, is_whole = self.latest.get(tensor.untyped_storage()), _covers_storage(tensor)
         key = operation, tuple(tensor.shape)
         self._counts[key] += 1
-        new = self._add(tensor, Step(*key, self._counts[key]), old)
+        new = self._add(tensor, TracedStep(*key, self._counts[key]), old)
         new.parents = parents if is_whole or not old else [*parents, old]
         new.is_uninitialised = operation in _UNINITIALISED
         new.is_drawn = any(parent.is_drawn for parent in new.parents)
@@ -186,7 +186,7 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
                 old.is_read = old.is_partly_overwritten = old.original.is_used = True
         return new
 
-    def _add(self, tensor: Any, step: Step | None, old: Version | None) -> Version:
+    def _add(self, tensor: Any, step: TracedStep | None, old: Version | None) -> Version:
         if old and (old.dtype == tensor.dtype or not _covers_storage(tensor)):
             version = Version(step, old.order, old.shape, old.strides, old.dtype, slot=old.slot)
         elif _covers_storage(tensor):

@@ -70,8 +70,7 @@ class WeightHandover:
     def _drawn_values(self, wanted: tuple[int, ...]) -> Descriptor:
         problem = self._problem
         if wanted not in self._drawn:
-            if not self._drawn:
-                problem.driver.session.allow_memory(2 * self._size)  # for a second model, and for the file
+            problem.driver.session.allow_memory(2 * self._size)  # for a second model, and for the file
             try:
                 self._drawn[wanted], _ = problem.sealed_file(
                     lambda file: problem.driver.call(ProblemDriver.write_weights, list(wanted), file)
