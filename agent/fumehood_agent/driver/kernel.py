@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fumehood_agent import failures
 from fumehood_agent.counters import counters
-from fumehood_agent.driver import native, protocol
+from fumehood_agent.driver import native, protocol, setup
 from fumehood_agent.driver.arena import Arena, ArenaFds
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.handoff import Handoff
@@ -31,6 +31,7 @@ class KernelDriver:
         self._file, _, self._name = task.entry.partition(":")
         self._uses_torch = task.arrays == "torch"
         self._calls: Any = None
+        self._weights = setup.Weights(is_reference=task.varies_weights)
         self._scope: Callable[[], AbstractContextManager[Any]] = nullcontext
         if self._file.endswith(".py"):
             self._load_python()
@@ -74,14 +75,24 @@ class KernelDriver:
                 buffers.tell()
                 buffers.wait()
 
+    def match_weights(self, seed: int, values: Descriptor, table: Descriptor) -> dict[str, Any]:
+        """Before `set_up`, if the reference has weights. Returns the fields of a `MatchReport`."""
+        make = None
+        if self._file.endswith(".py"):
+            device = self._torch_device() if self._uses_torch else None
+            make = setup.maker(self._module, self._name, self._function, values, seed, device)
+        return self._weights.match(make, seed, table)._asdict()
+
+    def take_weights(self, drawn: Descriptor) -> None:
+        """Before `set_up`, if `match_weights` wanted some of the reference's."""
+        self._weights.take_drawn(drawn)
+
     def set_up(self, seed: int, values: Descriptor) -> None:
         """Give the kernel what the problem's `setup` returned, such as weights."""
-        from fumehood_agent.driver import setup
-
         if self._file.endswith(".py"):
             device = self._torch_device() if self._uses_torch else None
             self._function = setup.set_up_python(
-                self._module, self._name, self._function, setup.load(values), seed, device
+                self._module, self._name, self._function, values, seed, device, self._weights
             )
         else:
             self._kept = setup.set_up_native(

@@ -136,6 +136,7 @@ class DriverTask(NamedTuple):
     own_memory: bool = False  # whether arrays lie in the device's memory
     tf32: bool = False
     compile: bool = False  # whether the reference goes through torch.compile
+    varies_weights: bool = False  # whether the reference's constant weights get other values
     needs: Sequence[str] = ()  # of the kernel's code
     emulation_seconds: float = 0  # if a GPU is to be emulated: the longest that one launch may take
 

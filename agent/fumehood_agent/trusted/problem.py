@@ -92,6 +92,13 @@ class ProblemDriver(KernelDriver):
             **{name: float(function(dict(self._params))) for name, function in stated.items() if function},
         }
 
+    def list_weights(self, table: Descriptor) -> tuple[int, int]:
+        """After `describe`. Returns the number of the reference's weights, and their bytes."""
+        return self._weights.write_table(table)
+
+    def write_weights(self, wanted: list[int], drawn: Descriptor) -> None:
+        self._weights.write_drawn(wanted, drawn)
+
     def attach_arena(self, layout: Layout, fds: ArenaFds) -> None:
         super().attach_arena(layout, fds)
         self.free_cached_memory()
@@ -189,7 +196,7 @@ class ProblemDriver(KernelDriver):
             return self._function
         seed, values = self._setup
         device = self._torch_device() if self._uses_torch else None
-        made: Any = setup.set_up_python(self._module, "reference", self._entry, setup.load(values), seed, device)
+        made: Any = setup.set_up_python(self._module, "reference", self._entry, values, seed, device, self._weights)
         if hasattr(made, "double"):
             return made.double()
         vars(made).update({name: _as_float64(value) for name, value in vars(made).items()})

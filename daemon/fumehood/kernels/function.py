@@ -24,6 +24,7 @@ from fumehood.kernels.run.emulation import USE_A_GPU, cuda_was_loaded, unchecked
 from fumehood.kernels.run.memory import layout_for, short_of_memory
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
 from fumehood.kernels.run.profile import read_profile, wrapper_for
+from fumehood.kernels.run.weights import WeightHandover
 from fumehood.kernels.spec.cases import COMPILED
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.kernels.timing.referee import Referee
@@ -88,6 +89,7 @@ class _FunctionCase:
             self._stop_if_it_loads_cuda()
         with blamed_on_problem(run):
             self._described = described = problem.describe(self._seeds, self._setup)
+            self._weights = WeightHandover(run, problem, self._seeds.setup, self._setup)
             layout = layout_for(described, run)
             arenas.allocate(layout, comparison_rules(run.case), with_torch=described.uses_torch)
             arena = arenas.add(layout.without_outputs() if run.has_own_memory() else layout)
@@ -106,7 +108,7 @@ class _FunctionCase:
         with _before_the_candidate():
             only_measured = self._choose_stress_inputs()
             baseline, arena = self._allocate_for_kernels()
-        with self._naming_the_family(arena), self._candidate() as driver:
+        with self._naming_the_family(arena), self._candidate() as driver, self._weights.explaining_mismatches():
             candidate = self._set_up(driver, CANDIDATE, arena)
             try:
                 if run.is_timed:
@@ -257,7 +259,7 @@ class _FunctionCase:
         return DriverChannel(session, run.task(snapshot, "kernel", kernel.entry or ""), self._cleanup, wrapper)
 
     def _set_up(self, driver: DriverChannel[KernelDriver], snapshot: str, arena: ArenaHandle) -> TimedFunction:
-        driver.call(KernelDriver.set_up, self._seeds.setup, self._setup)
+        self._weights.set_up(driver)
         return self._attached(driver, arena, is_python=self._run.kernel(snapshot).is_python)
 
     def _attached(self, driver: DriverChannel[KernelDriver], arena: ArenaHandle, *, is_python: bool) -> TimedFunction:

@@ -70,7 +70,7 @@ PICK_BY_ADDING = """
 import torch
 def run(x, places, weight, codes, picked, doubled):
     assert places.tolist() == list(range(63, 0, -4)) and codes.dtype == torch.float4_e2m1fn_x2 and len(codes) == 32
-    picked += x[places.long()]
+    picked += x[places.long()] * weight
     torch.add(x, x, out=doubled)
 """
 

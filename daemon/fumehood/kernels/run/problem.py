@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Literal, NamedTuple, TypeGuard, TypeVar
 
@@ -136,18 +136,25 @@ class ProblemProcess:
         session = problem_sandbox(run, self._cleanup)
         task = run.task(CANDIDATE, "problem", run.case.problem or "")
         task = task._replace(chip=task.chip if task.own_memory else "", compile=self._compiled)
+        task = task._replace(varies_weights=run.case.vet)
         self.driver = DriverChannel[ProblemDriver](session, task, self._cleanup)
 
     def make_setup(self, seeds: Seeds) -> Descriptor:
-        """A file with what the problem's `setup` returns. It is sealed, so that no kernel can change it for another."""
+        """A file with what the problem's `setup` returns."""
+        return self.sealed_file(
+            lambda file: self.driver.call(ProblemDriver.make_setup, seeds.next_round().inputs, file)
+        )[0]
+
+    def sealed_file(self, write: Callable[[Descriptor], object]) -> tuple[Descriptor, object]:
+        """A new file, and what `write` returned. It is sealed, so that no kernel can change it for another."""
         values = Descriptor(os.memfd_create("setup", os.MFD_ALLOW_SEALING))
         self._cleanup.callback(os.close, values)
-        self.driver.call(ProblemDriver.make_setup, seeds.next_round().inputs, values)
+        said = write(values)
         try:
             fcntl.fcntl(values, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE)
         except OSError:
             raise Failure("rejected", "run", "protocol", "It kept hold of the values that it set up.") from None
-        return values
+        return values, said
 
     def describe(self, seeds: Seeds, setup: Descriptor) -> Description:
         said = self.driver.call(ProblemDriver.describe, seeds.next_round().inputs, seeds.setup, setup)

@@ -29,7 +29,7 @@ A round's arrays pass only through shared memory, called arenas, which have a sl
 The candidate maps only its own arena, and the buffers do all copying into and out of it. The referee has a socket
 to each driver and to the buffer process (`kernels.run.channel`), which carries requests and replies but no arrays.
 It has another to each agent (`sandbox.session`). Weights that the problem sets up once reach each function in a
-sealed file.
+sealed file, and so do those of a reference that is a class (`fumehood_agent.weights`).
 
 A round on the host (`Referee._checked_round`, `TimedFunction.timed_round`)
 ---------------------------------------------------------------------------

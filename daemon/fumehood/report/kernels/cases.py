@@ -155,7 +155,7 @@ def _how_found(record: Contamination) -> str:
 def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contamination], logs: Logs) -> list[Part]:
     parts: list[Part] = []
     if case.detail:
-        title = "First mismatch" if case.reason in ("mismatch", "not_finite") else "What happened"
+        title = "First mismatch" if case.reason in ("mismatch", "not_finite", "weights_differ") else "What happened"
         parts.append(Listing(title, case.detail, verdict_cell(case.verdict).tone))
     if case.soundness:
         parts.append(Listing("Its problem was unsound", "\n".join(case.soundness), "warning"))
