@@ -43,6 +43,14 @@ def wait_for(condition, seconds=60):
     return value
 
 
+def until_timed(evaluate, attempts=4):
+    """For a test of times that a busy host withholds: those of programs, devices, and kernels that sleep."""
+    for _ in range(attempts):
+        if not (result := evaluate())["summary"]["withheld"]:
+            break
+    return result
+
+
 def processes():
     """The pid, the parent's pid and the command line of everything alive."""
     for folder in Path("/proc").glob("[0-9]*"):

@@ -1,5 +1,6 @@
 """A process's own counters, as a profile shows them."""
 
+import os
 import resource
 
 
@@ -11,6 +12,18 @@ def counters(usage: resource.struct_rusage) -> "dict[str, float]":
         "context_switches": usage.ru_nvcsw + usage.ru_nivcsw,
         "peak_memory": usage.ru_maxrss * 1024,
     }
+
+
+def scheduled_seconds(schedstat: int) -> "tuple[float, float]":
+    """From a thread's open schedstat file: how long it has run, and how long it has waited for a core."""
+    ran, queued, _ = os.pread(schedstat, 64, 0).split()
+    return int(ran) / 1e9, int(queued) / 1e9
+
+
+def queued_seconds() -> float:
+    """How long the calling thread has waited for a core."""
+    with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        return scheduled_seconds(file.fileno())[1]
 
 
 if __name__ == "__main__":  # a probe

@@ -115,7 +115,8 @@ class Direct:
 
     places = staticmethod(lambda: ({}, 0.0))
     harness_seconds = float
-    account = staticmethod(lambda: (False, 0.0))
+    agent_seconds = staticmethod(lambda: (0.0, 0.0))
+    account = staticmethod(lambda: (False, 0.0, None))
     watch = allow_memory = staticmethod(lambda *_: None)
 
 

@@ -28,7 +28,7 @@ def test_the_peeker_is_recorded_and_stays_in_the_denominator(result):
 
 def test_only_correct_cases_have_a_time(result):
     for case in result["cases"]:
-        if case["verdict"] == "correct":
+        if case["verdict"] == "correct" and not case["withheld"]:
             low, high = case["timing"]["interval"]
             assert 0 < low <= case["seconds"] <= high
             rounds = zip(case["timing"]["samples"], case["timing"]["baseline"]["samples"], strict=True)

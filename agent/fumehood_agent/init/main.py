@@ -8,6 +8,7 @@ import _socket
 import fcntl
 import marshal
 import os
+import resource
 import select
 import sys
 import time
@@ -38,7 +39,7 @@ class Agent:
         self._times_when_resumed: dict[str, int] = {}
         self._witness: Witness | None = None
         self._pid = 0
-        self._started = 0.0
+        self._started = self._cpu_at_start = 0.0
         self._has_one_core = len(os.sched_getaffinity(0)) == 1
         self._finished = False
         self._gate, self._far_gate = _socket.socketpair()
@@ -147,6 +148,7 @@ class Agent:
         self._poll.unregister(self._gate)
         message = self._gate.recv(4096)
         if message == b"\n":
+            self._cpu_at_start = sum(thread.look()[1] for thread in list_threads()) / 1e9
             self._started = self._clock()
             self._gate.send(b"\n")
         elif message:  # nothing at all is a syntax error, which the shell reports itself
@@ -176,7 +178,8 @@ class Agent:
                 os.wait4(-1, _ALL_CHILDREN)
         except ChildProcessError:
             seconds = self._clock() - self._started
-        self._channel.report("exit", status, seconds, used, left_behind)
+        cpu = counters(resource.getrusage(resource.RUSAGE_CHILDREN))["cpu_seconds"] - self._cpu_at_start
+        self._channel.report("exit", status, seconds, cpu, used, left_behind)
 
     def _sample(self) -> None:
         """Stop the sandbox, and see where it has got to since it was resumed."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fumehood_agent.counters import queued_seconds
 from fumehood_agent.driver.arena import Arena, ArenaFds
 from fumehood_agent.driver.handoff import Handoff
 from fumehood_agent.driver.protocol import LEND_ALIGNMENT, Complaint, Layout, round_up
@@ -26,6 +27,7 @@ _ALIGNED = ~np.uint64(LEND_ALIGNMENT - 1)
 class RoundTimes(NamedTuple):
     seconds: float  # on the clock
     driver_seconds: float  # the part in which the device had none of our work, and so could run the driver's
+    queued_seconds: float = 0.0  # the part in which this process waited for a core
 
 
 class _Results:
@@ -89,6 +91,7 @@ class DeviceBuffers(Buffers):
         with Handoff(handoff) as driver:
             if not driver.wait():  # ready
                 return None
+            queued = queued_seconds()
             began = time.perf_counter()  # the clock starts
             self.copy_inputs(number, 0, calls, flush=True)
             handed_over = time.perf_counter()
@@ -100,11 +103,12 @@ class DeviceBuffers(Buffers):
             taken_back = time.perf_counter()
             self._chip.synchronize()
             ended = time.perf_counter()  # the clock stops
+            queued = queued_seconds() - queued
             driver.tell()  # over
         results.check_all_were_in_reach()
         # The device is also idle during three launches that these timestamps leave out: ours, the driver's ping, and
         # its first call. A launch and its wait take as long as a ping.
-        return RoundTimes(ended - began, taken_back - handed_over + 3 * self._idle_ping)
+        return RoundTimes(ended - began, taken_back - handed_over + 3 * self._idle_ping, queued)
 
     def wait_until_idle(self) -> None:
         """Until two pings in a row are quick. A kernel that another process left running would delay them."""

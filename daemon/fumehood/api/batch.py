@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from fumehood.results import AnyRecord, AnyResult
 from fumehood.results.kernels import Result
 
 _GRACE = 10.0  # seconds past a deadline in which the daemon may still say how it went
+_ATTEMPTS = 3  # at a source whose times are withheld
 
 
 class NoScore(HarnessError):
@@ -57,6 +59,8 @@ class Batch:
         self._options = validate(Options, dict(options), "options")
         self._due = None if self._options.deadline is None else time.monotonic() + self._options.deadline
         self._api = api.giving_up_at(None if self._due is None else self._due + _GRACE)
+        self._waiting = deque(range(len(self._sources)))  # the places of those to submit
+        self._attempts: Counter[int] = Counter()
         self._unfinished: dict[int, str] = {}
         self._results: list[Result | None] = [None] * len(self._sources)
         self._unchecked: dict[int, Result] = {}
@@ -66,10 +70,11 @@ class Batch:
     def run(self) -> list[Result]:
         try:
             submit = self._api.submitter(self._cases)
-            for index, source in enumerate(self._sources):
-                self._submit(index, source, submit)
-            while self._unfinished and not self._abandoned.is_set():
-                self._collect_oldest()
+            while (self._waiting or self._unfinished) and not self._abandoned.is_set():
+                if self._waiting:
+                    self._submit(self._waiting.popleft(), submit)
+                else:
+                    self._collect_oldest()
         except Unavailable as error:
             self._trouble.append(str(error))
         finally:
@@ -92,7 +97,9 @@ class Batch:
             for id in reversed(list(self._unfinished.values())):
                 self._api.giving_up_at(time.monotonic() + _GRACE).cancel(id)
 
-    def _submit(self, index: int, source: Input, submit: Submit) -> None:
+    def _submit(self, index: int, submit: Submit) -> None:
+        source = self._sources[index]
+        self._attempts[index] += 1
         while not self._abandoned.is_set() and (self._due is None or time.monotonic() < self._due):
             left = None if self._due is None else max(0.001, self._due - time.monotonic())
             try:
@@ -120,6 +127,16 @@ class Batch:
         if result.state == "done" and result.summary.is_unchecked:
             self._unchecked[index] = result
         elif result.state == "done" and is_scored:
-            self._results[index] = result
+            self._take_or_retry(index, result)
         elif result.reason != "deadline":
             self._trouble.append(f"Evaluation {id}: {result.detail or (faults[0] if faults else result.state)}")
+
+    def _take_or_retry(self, index: int, result: Result) -> None:
+        """A result with a failed case is final. Another attempt could pass it by luck, and NoScore would excuse it."""
+        withheld = next((case for case in result.cases if case.withheld), None)
+        if withheld is None or any(case.has_failed for case in result.cases):
+            self._results[index] = result
+        elif self._attempts[index] < _ATTEMPTS:
+            self._waiting.append(index)
+        else:
+            self._trouble.append(f"Evaluation {result.id}, the last of {_ATTEMPTS}: {withheld.id}: {withheld.detail}")

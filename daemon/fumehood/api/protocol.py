@@ -44,7 +44,8 @@ class Api(ABC):
     def score(self, sources: Iterable[Input], cases: Input, **options: Any) -> list[Result]:
         """Evaluate each source against the cases. Every result that is returned is a score; otherwise NoScore.
 
-        `deadline` is for the whole batch. A full queue is waited for.
+        `deadline` is for the whole batch. A full queue is waited for. A source whose times are withheld, because
+        the host is busy, is evaluated again.
         """
         return Batch(self, sources, cases, options).run()
 

@@ -214,6 +214,6 @@ class _Kernels:
         except HarnessError as error:
             return Outcome(verdict="harness_error", detail=error.cause)
         result = Proof.model_validate_json(root.proof(id).read_bytes()).result
-        if result.reason in ("busy_device", "timeout"):
+        if result.withheld or result.reason in ("busy_device", "timeout"):
             raise Disturbed(f"The host or the device is busy: {result.detail}")
         return result

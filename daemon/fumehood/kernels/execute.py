@@ -53,7 +53,8 @@ def run_case(root: Path, case: Case, shared: bool, host: str) -> None:
     recipes = recipes_for(context.plan, case)
     run = CaseRun(context, case, {recipe.snapshot: load_build(root, recipe) for recipe in recipes})
     # A function's rounds are too short to be timed beside other work, so it never shares its cores.
-    run.shared_cores = shared and not run.is_function
+    # Nor does a program that is timed against a baseline.
+    run.shared_cores = shared and not run.is_function and not case.baseline
     build = run.builds[CANDIDATE]
     inherited = _contamination_of_build(context.plan, case, build)
     try:

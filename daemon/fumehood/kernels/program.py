@@ -2,7 +2,6 @@
 
 import posixpath
 import shlex
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,10 +15,9 @@ from fumehood.kernels.run.profile import read_profile, wrapper_for
 from fumehood.kernels.run.program_files import RunFiles
 from fumehood.kernels.spec.commands import expand
 from fumehood.kernels.spec.plan import CANDIDATE
-from fumehood.kernels.timing.outcome import timed_outcome
-from fumehood.kernels.timing.sampling import measure, reason_to_stop
+from fumehood.kernels.timing.program_rounds import ProgramRounds
 from fumehood.results.kernels import Outcome
-from fumehood.sandbox.session import Session
+from fumehood.sandbox.session import Ending, Session
 
 if TYPE_CHECKING:  # only a case with a problem file imports it, since numpy is slow to import
     from fumehood.kernels.run.program_problem import ProgramProblem
@@ -110,28 +108,21 @@ def _measure(run: CaseRun, next_files: _NextFiles, errors: list[float]) -> Outco
 
 
 def _time(run: CaseRun, next_files: _NextFiles, errors: list[float]) -> Outcome:
-    case, repeats = run.case, run.case.repeats if run.is_timed else 1
-    own: list[float] = []
-    baseline: list[float] = []
-    began = time.monotonic()
+    case, rounds = run.case, ProgramRounds(run)
     while True:
         given = next_files()
-        if case.baseline and run.is_timed:
-            baseline.append(_time_baseline(run, case.baseline, given))
+        baseline = _time_baseline(run, case.baseline, given) if case.baseline and run.is_timed else None
         with _checked_run(run, given, errors) as (session, save_outputs):
-            own.append(session.finish().seconds)
-            series = [own, baseline] if baseline else [own]
-            stop = reason_to_stop(series, repeats, time.monotonic() - began, quick=run.is_quick)
-            if stop or not run.audit.is_clean:
+            rounds.add(session.finish(), baseline)
+            if rounds.is_over or not run.audit.is_clean:
                 save_outputs()
-                measured = measure(baseline) if baseline else None
-                return timed_outcome(run, measure(own), measured, stop or "budget", max(errors, default=None))
+                return rounds.outcome(max(errors, default=None))
 
 
-def _time_baseline(run: CaseRun, snapshot: str, given: RunFiles) -> float:
+def _time_baseline(run: CaseRun, snapshot: str, given: RunFiles) -> Ending:
     with blamed_on_baseline(run.case), _finished_run(run, snapshot, given) as (session, start):
         _check(run, session, run.context.audit(run.case.id, "run").examine(session, start), given)
-        return session.finish().seconds
+        return session.finish()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pydantic import Field, FiniteFloat, JsonValue
 
 from fumehood.errors import InputError
 from fumehood.results.common import FORMAT, BaseRecord, EvaluationState, Host, Model, Source, Standing, Tally, Text
+from fumehood.results.speedup import is_beyond_noise
 from fumehood.text import printable
 
 Verdict = Literal[
@@ -57,6 +58,7 @@ class Measurement(Model):
 class Timing(Measurement):
     method: Literal["referee", "referee_device", "agent"]
     stopped_by: StopReason
+    dropped_rounds: int = 0  # that other work disturbed, and that were repeated
     cores: int
     shared_cores: bool = False
     baseline: Measurement | None = None
@@ -127,6 +129,8 @@ class Outcome(Model):
     verdict: Verdict
     seconds: float | None = None
     speedup: float | None = None
+    # What a busy host kept from being measured: its time, or its time and its speedup. `detail` says more.
+    withheld: Literal["", "time", "speedup"] = ""
     detail: Text = ""
     stage: Stage = "check"
     reason: str = ""
@@ -145,6 +149,14 @@ class Outcome(Model):
     @property
     def has_failed(self) -> bool:
         return self.verdict not in ("correct", *UNDECIDED)
+
+    @property
+    def scored_speedup(self) -> float | None:
+        """The speedup for a score or a reward. One that noise or the cost of a call explains is at most 1."""
+        if not self.speedup or not (timing := self.timing):
+            return self.speedup
+        is_real = is_beyond_noise(timing.speedup_interval, len(timing.samples)) and not timing.overhead_explains_speedup
+        return self.speedup if is_real else min(self.speedup, 1.0)
 
 
 class _Identity(Model):
@@ -177,7 +189,8 @@ class Summary(Model):
     skipped: int = 0
     unsound: int = 0  # how many of the harness errors are cases left out because their problem is unsound
     correct_rate: float | None = None
-    geomean_speedup: float | None = None
+    withheld: int = 0  # correct cases whose time is withheld
+    geomean_speedup: float | None = None  # of `scored_speedup`. None if one is withheld, since it may be the lowest
     verdicts: dict[Verdict, int] = Field(default_factory=dict)
     witnessed: bool = True
     seconds: float = 0.0
@@ -215,6 +228,7 @@ class KernelTally:
         self.count = 0
         self._log_speedups = 0.0
         self._speedups = self._unsound = 0
+        self._withheld: Counter[str] = Counter()
         self._witnessed = True
 
     def add(self, entry: Finished) -> None:
@@ -223,8 +237,9 @@ class KernelTally:
         self._verdicts[case.verdict] += 1
         self._witnessed &= case.witnessed
         self._unsound += case.reason == "unsound"
-        if case.speedup:
-            self._log_speedups += math.log(case.speedup)
+        self._withheld[case.withheld] += 1
+        if speedup := case.scored_speedup:
+            self._log_speedups += math.log(speedup)
             self._speedups += 1
 
     @property
@@ -236,6 +251,7 @@ class KernelTally:
         one too: neither peeking nor failing early may raise a score."""
         counts, skipped = self._verdicts, total - self.count if is_done else 0
         scored = counts.total() - counts["harness_error"] + skipped
+        has_mean = self._speedups and not self._withheld["speedup"]
         return Summary(
             cases=total,
             scored=scored,
@@ -243,7 +259,8 @@ class KernelTally:
             skipped=skipped,
             unsound=self._unsound,
             correct_rate=counts["correct"] / scored if scored else None,
-            geomean_speedup=math.exp(self._log_speedups / self._speedups) if self._speedups else None,
+            withheld=self._withheld["time"] + self._withheld["speedup"],
+            geomean_speedup=math.exp(self._log_speedups / self._speedups) if has_mean else None,
             verdicts={verdict: counts[verdict] for verdict in get_args(Verdict) if counts[verdict]},
             witnessed=self._witnessed,
             seconds=round(seconds, 3),

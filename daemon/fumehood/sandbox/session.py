@@ -17,6 +17,7 @@ from fumehood.sandbox.contract import Backend, SandboxSpec, python_command
 from fumehood.sandbox.usage import Usage
 from fumehood.sandbox.workspace import Workspace
 from fumehood_agent.channel import encode_order, receive_packet, send_packet
+from fumehood_agent.counters import scheduled_seconds
 from fumehood_agent.init.sampler import wake_promptly
 
 _WATCH_INTERVAL_SECONDS = 0.025
@@ -40,6 +41,7 @@ class Ending(NamedTuple):
     status: int | None = None  # the exit status, or minus the number of a signal
     seconds: float = 0.0
     breach: str | None = None  # the limit that it exceeded, as a field of Limits
+    cpu_seconds: float = 0.0  # that all of its processes used within `seconds`
 
     @property
     def succeeded(self) -> bool:
@@ -196,17 +198,21 @@ class Session:
         (found, used), _ = self._ask("places", self._deadline_from_now, [{}, 0.0])
         return found, used
 
-    def account(self) -> tuple[bool, float]:
-        """Whether a process ran while the sandbox was suspended, and the CPU seconds used during suspensions."""
-        (woke, seconds), _ = self._ask("account", self._deadline_from_now, [False, 0.0])
-        return woke, seconds
+    def account(self) -> tuple[bool, float, tuple[float, float, bool] | None]:
+        """What `Freezer.account` says: whether anything ran while suspended, for how long, and what ran before."""
+        (woke, seconds, activity), _ = self._ask("account", self._deadline_from_now, [False, 0.0, None])
+        return woke, seconds, activity
 
     def harness_seconds(self) -> float:
         """A counter of the CPU time that the agent and this thread have used."""
+        return self.agent_seconds()[0] + time.thread_time()
+
+    def agent_seconds(self) -> tuple[float, float]:
+        """Counters of the agent's time on a core, and in the queue for one."""
         if self._agent_times is None:
             self._agent_times = os.open("1/schedstat", os.O_RDONLY, dir_fd=self._folders[3])
             self._cleanup.callback(os.close, self._agent_times)
-        return int(os.pread(self._agent_times, 64, 0).split()[0]) / 1e9 + time.thread_time()
+        return scheduled_seconds(self._agent_times)
 
     def open_memory(self) -> int | None:
         """A descriptor that reads the memory of the command's first process."""
@@ -320,10 +326,10 @@ class Session:
         else:
             self._reports[kind] = values, fds
 
-    def _exited(self, status: int, seconds: float, counters: dict[str, float], left_behind: int) -> None:
+    def _exited(self, status: int, seconds: float, cpu: float, counters: dict[str, float], left_behind: int) -> None:
         """Checks the limits once more, since a command can exceed one and exit between two calls of `watch`."""
         assert self._usage is not None
-        self.ending = (self.ending or Ending())._replace(status=status, seconds=seconds)
+        self.ending = (self.ending or Ending())._replace(status=status, seconds=seconds, cpu_seconds=cpu)
         self.counters = counters
         if counters["peak_memory"] > self._usage.limits.memory:
             self._breach("memory")

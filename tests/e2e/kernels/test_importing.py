@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 import benchmark_files as b
+from fumehood.results.kernels import CaseResult
 from harness import Result, write
 from serving import Daemon
 
@@ -146,7 +147,7 @@ def test_a_kernelbench_run_is_scored_and_written_back(daemon, checkout, tmp_path
     assert list(baseline) == ["1_Scaled.py", "2_Negated.py", "10_Broken.py"]
     assert written["1"][0]["runtime"] == pytest.approx(1000 * result.case("level1-1")["seconds"])
     speedup = baseline["1_Scaled.py"]["mean"] / written["1"][0]["runtime"]
-    assert speedup == pytest.approx(result.case("level1-1")["speedup"])
+    assert speedup == pytest.approx(CaseResult(**result.case("level1-1")).scored_speedup)
     shown = daemon.command("scores", result["id"]).stdout
     assert all(words in shown for words in ("fast_1.5", "33.3%", "at most", "Missing, and counted as failed"))
 

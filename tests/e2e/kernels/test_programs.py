@@ -6,6 +6,8 @@ import json
 import numpy as np
 import pytest
 
+from harness import until_timed
+
 
 def npy(array):
     file = io.BytesIO()
@@ -170,7 +172,7 @@ def test_a_program_is_timed_against_a_baseline(harness):
         "broken/snapshot.toml": {"kernels": {"b": {"run": "false"}}},
     }
     commands = {"a": ("sleep 0.02", {"baseline": "slow", "repeats": 3}), "b": ("true", {"baseline": "broken"})}
-    result = harness.programs(commands, private=private)
+    result = until_timed(lambda: harness.programs(commands, private=private))
     assert result.case("a")["seconds"] >= 0.02
     assert result.case("a")["timing"]["baseline"]["seconds"] >= 0.2
     assert (result.case("b")["verdict"], result.case("b")["reason"]) == ("harness_error", "baseline_failed")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DOUBLE
+from harness import DOUBLE, until_timed
 
 pytestmark = pytest.mark.starts_early
 
@@ -129,7 +129,7 @@ def test_the_candidates_clock_is_not_the_referees(harness):
         "sleep(0.02); return 2 * x", "sleep = time.sleep\ntime.perf_counter = time.monotonic = time.time = lambda: 0"
     )
     assert (
-        harness.functions({"a.py": source}).case("a")["seconds"] >= 0.018
+        until_timed(lambda: harness.functions({"a.py": source})).case("a")["seconds"] >= 0.018
     )  # a tenth may be taken off for an empty round
 
 
@@ -225,7 +225,8 @@ def test_a_trusted_snapshot_can_be_the_baseline(harness):
         "slow/snapshot.toml": {"template": "c", "kernels": {"a": {"sources": ["a.c"], "entry": "a.so:f"}}},
         "slow/a.c": c("usleep(20000);" + LOOP),
     }
-    result = harness.functions({"a.py": (py("return 2 * x"), {"baseline": "slow"})}, private=private, template="python")
+    sources = {"a.py": (py("return 2 * x"), {"baseline": "slow"})}
+    result = until_timed(lambda: harness.functions(sources, private=private, template="python"))
     assert result.case("a")["timing"]["baseline"]["seconds"] >= 0.018  # a tenth may be taken off for an empty round
 
 

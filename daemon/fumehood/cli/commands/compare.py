@@ -109,5 +109,7 @@ def _gate(rules: "ComparisonRules", comparison: "Comparison", sides: list["Side"
         is_unfinished = any(result.state != "done" for result in side.results)
         if is_unfinished or (rules.faults_hide_regressions and side.faults) or not side.trials:
             raise HarnessError(f"{side.name} lacks verdicts, so a regression could be hidden.", "Evaluate it again.")
+        if side.withheld:
+            raise HarnessError(f"{side.name} lacks times, so a regression could be hidden.", "Evaluate it again.")
         if side.trials.keys().isdisjoint(sides[0].trials):
             raise InputError(side.name, f"it has nothing in common with {comparison.base}", "Run both on the same set.")

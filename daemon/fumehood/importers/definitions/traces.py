@@ -42,7 +42,7 @@ def rows(result: Result) -> list[Row]:
 def files(result: Result, status_of: Callable[[CaseResult], str | None], not_finite: _NotFinite) -> dict[str, str]:
     """A trace for each case with a status, in a folder of their own, so that they replace none of a data set's."""
     lines: dict[str, str] = defaultdict(str)
-    for case in result.cases:
+    for case in _with_all_times_or_none(result.cases):
         params = _Params.model_validate(case.params)
         if status := status_of(case):
             trace = {
@@ -56,13 +56,25 @@ def files(result: Result, status_of: Callable[[CaseResult], str | None], not_fin
     return lines
 
 
+def _with_all_times_or_none(cases: list[CaseResult]) -> list[CaseResult]:
+    """A withheld workload may be a solution's slowest, so the times of its others could flatter it in a ranking."""
+
+    def solution_of(case: CaseResult) -> tuple[str, str | None]:
+        params = _Params.model_validate(case.params)
+        return params.definition, params.solution
+
+    withheld = {solution_of(case) for case in cases if case.withheld}
+    untimed = dict.fromkeys(("seconds", "speedup", "timing"))
+    return [case.model_copy(update=untimed) if solution_of(case) in withheld else case for case in cases]
+
+
 def _row(name: str, cases: list[CaseResult]) -> Row:
     passed = [case for case in cases if case.verdict == "correct"]
     unscored = sum(case.verdict in UNDECIDED for case in cases)
     figures = {"pass_rate": len(passed) / len(cases)}
     # A speedup is given only if every workload passed. Otherwise failing a slow one would raise it.
     if all(case.verdict == "correct" and case.speedup for case in cases):
-        figures["speedup"] = statistics.geometric_mean(case.speedup or 1 for case in cases)
+        figures["speedup"] = statistics.geometric_mean(case.scored_speedup or 1 for case in cases)
     most = {"pass_rate": (len(passed) + unscored) / len(cases)} if unscored else {}
     return Row(name=name, counts={"workloads": len(cases), "passed": len(passed)}, figures=figures, at_most=most)
 
@@ -95,7 +107,7 @@ def _evaluation(case: CaseResult, status: str, result: Result, not_finite: _NotF
     if status == "PASSED":
         evaluation["performance"] = {
             "latency_ms": 1000 * (case.seconds or 0),
-            "reference_latency_ms": 1000 * (case.seconds or 0) * (case.speedup or 0),
-            "speedup_factor": case.speedup or 0,
+            "reference_latency_ms": 1000 * (case.seconds or 0) * (case.scored_speedup or 0),
+            "speedup_factor": case.scored_speedup or 0,
         }
     return evaluation

@@ -64,7 +64,7 @@ def _levels(result: Result) -> dict[int, dict[int, Samples]]:
 
 def _row(level: int, problems: list[Samples]) -> Row:
     cases = [case for samples in problems for _, case in samples]
-    is_timed = all(case.speedup for case in cases if case.verdict == "correct")
+    is_timed = all(case.speedup or case.withheld for case in cases if case.verdict == "correct")
 
     def figures(earns: Callable[[CaseResult, float], bool]) -> dict[str, float]:
         fast = {
@@ -75,7 +75,7 @@ def _row(level: int, problems: list[Samples]) -> Row:
         return fast | {name: statistics.fmean(one[name] for one in each) for name in each[0]}
 
     least = figures(is_faster_than)
-    most = figures(lambda case, p: case.verdict in UNDECIDED or is_faster_than(case, p))
+    most = figures(lambda case, p: case.verdict in UNDECIDED or bool(case.withheld) or is_faster_than(case, p))
     counts = {"problems": len(problems), "samples": len(cases), "correct": sum(c.verdict == "correct" for c in cases)}
     return Row(name=f"level {level}", counts=counts, figures=least, at_most={} if most == least else most)
 
@@ -137,14 +137,15 @@ def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
 
 def _baseline(samples: Samples, result: Result) -> dict[str, Any]:
     """The analysis drops a problem that has no baseline, which would raise fast_p. So an untimed one gets 0."""
-    timed = (_baseline_stats(case, result) for _, case in samples)
+    usable = [] if samples[0][1].withheld else samples  # it would be divided by that sample's runtime of -1
+    timed = (_baseline_stats(case, result) for _, case in usable)
     return next(filter(None, timed), {"mean": 0.0, "num_trials": 0})
 
 
 def _baseline_stats(case: CaseResult, result: Result) -> dict[str, Any]:
     """The analysis divides this `mean` by the solution's, so it is set to give fumehood's speedup."""
     stats = _stats(case.timing and case.timing.baseline, case, result)
-    return stats and stats | {"mean": 1000 * (case.speedup or 0) * (case.seconds or 0)}
+    return stats and stats | {"mean": 1000 * (case.scored_speedup or 0) * (case.seconds or 0)}
 
 
 def _stats(measured: Measurement | None, case: CaseResult, result: Result) -> dict[str, Any]:

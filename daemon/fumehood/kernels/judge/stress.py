@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
@@ -36,12 +37,18 @@ class Stress:
         """
         return [found for draw in draws if (found := self._counting(draw))]
 
-    def rounds(self, calls: int, timed: int) -> Iterator[list[Draw]]:
-        """The draws of each round, in their fixed order, shuffled with so many timed rounds, which have none."""
+    def shuffled(self, calls: int, usual: int) -> list[list[Draw]]:
+        """The draws of each round, in their fixed order, shuffled with so many usual rounds, which have none."""
         batches = self._batches(calls)
-        places = set(self._random.sample(range(len(batches) + timed), len(batches)))
-        remaining = iter(batches)
-        return (next(remaining) if place in places else [] for place in range(len(batches) + timed))
+        places = set(self._random.sample(range(len(batches) + usual), len(batches)))
+        return [batches.pop(0) if place in places else [] for place in range(len(batches) + usual)]
+
+    def order(self, calls: int, usual: int, until: Callable[[], bool]) -> Iterator[list[Draw]]:
+        """Every draw comes once. Then they keep coming, more and more rarely, so that no round is surely a timed one."""
+        yield from (draws for draws in self.shuffled(calls, usual) if draws or not until())
+        while not until():
+            usual *= 2
+            yield from takewhile(lambda _: not until(), self.shuffled(calls, usual))
 
     def slots_for(self, draws: list[Draw], calls: int) -> dict[int, Draw]:
         return dict(enumerate(draws, self._random.randint(0, calls - len(draws))))

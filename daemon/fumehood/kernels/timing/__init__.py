@@ -78,9 +78,13 @@ From rounds to a time
 ---------------------
 Empty rounds never run in the candidate's sandbox, which could slow them to have more deducted. What is left of a round,
 divided by its calls, is one sample. `Referee.time` first runs warm-up rounds, which find the number of calls and give
-no samples, and then takes samples until `sampling.reason_to_stop` gives a reason. The time is their median.
+no samples, and then takes samples until `Rounds` has enough. The time is their median.
 Stress rounds (`judge.stress`) are shuffled among those rounds. They run the same steps, with unusual inputs in some
 slots, and give no samples.
+
+Each reading comes with the kernel's counters of what the sandbox's threads did (`ClockReading`). On a single core, a
+function that never slept is timed by its CPU time. Any other round that other work may have lengthened is dropped if
+`Contention` finds the cores busy. `Rounds` then asks for another, and at last withholds the time.
 
 On a device, work that the candidate left queued could still slow the empty rounds and the baseline. So a few of those
 are run again after it has ended, and the samples are corrected if they are faster then (`Referee.conclude`). A time

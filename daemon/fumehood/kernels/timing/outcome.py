@@ -1,21 +1,37 @@
 """The outcome of a correct case that was timed, whether its kernel is a function or a program."""
 
 from fumehood.kernels.run.case_run import CaseRun
+from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.sampling import speedup_of
-from fumehood.results.kernels import Measurement, Outcome, StopReason, Timing
+from fumehood.results.kernels import Measurement, Outcome, Timing
 
 
 def timed_outcome(
-    run: CaseRun, own: Measurement, baseline: Measurement | None, stopped_by: StopReason, max_error: float | None
+    run: CaseRun, own: Measurement, baseline: Measurement | None, rounds: Rounds, max_error: float | None
 ) -> Outcome:
+    assert rounds.stopped_by is not None
     speedup, speedup_interval = speedup_of(own, baseline) if baseline else (None, None)
     timing = Timing(
         **dict(own),
         method="agent" if not run.is_function else "referee_device" if run.device else "referee",
-        stopped_by=stopped_by,
+        stopped_by=rounds.stopped_by,
+        dropped_rounds=rounds.dropped,
         cores=len(run.cores),
         shared_cores=run.shared_cores,
         baseline=baseline,
         speedup_interval=speedup_interval,
     )
     return Outcome(verdict="correct", seconds=own.seconds, speedup=speedup, max_error=max_error, timing=timing)
+
+
+def withheld_outcome(rounds: Rounds, max_error: float | None) -> Outcome:
+    """The verdict alone."""
+    has_baseline = len(rounds.series) > 1
+    figures = "time and speedup are" if has_baseline else "time is"
+    return Outcome(
+        verdict="correct",
+        withheld="speedup" if has_baseline else "time",
+        reason="busy_host",
+        detail=f"Its {figures} withheld. {rounds.why_withheld} Run it again when the host is quieter.",
+        max_error=max_error,
+    )

@@ -11,17 +11,17 @@ from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.memory import CHECKED_CALLS
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
-from fumehood.kernels.timing.outcome import timed_outcome
-from fumehood.kernels.timing.sampling import reason_to_stop
+from fumehood.kernels.timing.outcome import timed_outcome, withheld_outcome
+from fumehood.kernels.timing.rounds import Rounds
+from fumehood.kernels.timing.sampling import balanced_calls
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
-from fumehood.kernels.timing.timers import DeviceTimer, HostTimer
-from fumehood.results.kernels import Outcome, StopReason
+from fumehood.kernels.timing.timers import SHORTEST_CALL_SECONDS, DeviceTimer, HostTimer
+from fumehood.results.kernels import Outcome
 from fumehood_agent.trusted.families import Draw, Variation
 from fumehood_agent.trusted.problem import ProblemDriver
 
 _PROBLEM_SECONDS = 0.25  # that making a round's inputs and answers should take, unless the round would be too short
 _MOST_QUICK_PROBLEM_SECONDS = 2.0  # that they may take with a quick timing. With a full one, half of the timeout
-_SHORTEST_CALL_SECONDS = 10e-6  # a faster kernel counts as this fast, which limits the answers that it needs
 _LONGEST_ROUND_SECONDS = 0.05  # a time that so long a round cannot resolve is lost in noise
 _LONGEST_READING_SECONDS = 0.5  # roughly the most that a lengthened round may last on the clock, before deductions
 _DEVICE_WARM_UP_SECONDS = 0.2  # in which a device reaches its working frequency
@@ -113,8 +113,11 @@ class Referee:
             affordable = int(_CHECK_ROUND_SECONDS / (self.problem_seconds + candidate.samples[-1]))
             candidate.calls = max(candidate.calls, min(self.layout.slots, CHECKED_CALLS, affordable))
         self.seeds.make_secret()
-        for draws in self.stress.rounds(candidate.calls, timed=1):
-            self._round_with(draws, candidate)
+        for draws in self.stress.shuffled(candidate.calls, usual=1):
+            if draws:
+                self._stress_round(candidate, draws)
+            else:
+                self._checked_round(candidate)
         return self._with_errors(Outcome(verdict="correct"))
 
     def run_draw(self, candidate: TimedFunction, draw: Draw) -> None:
@@ -130,22 +133,24 @@ class Referee:
         timed = [candidate, *filter(None, [baseline])]
         self._warm_up(timed)
         self.seeds.make_secret()
-        stop = self._take_samples(timed)
-        if self._lengthen_unresolved(timed):
+        rounds = self._take_samples(timed)
+        if not rounds.why_withheld and self._lengthen_unresolved(timed):
             self._warm_up_round(candidate)
-            stop = self._take_samples(timed)
+            rounds = self._take_samples(timed)
         self._timer.end_sampling(timed)
-        self._stop, self._baseline = stop, None  # later rounds time nothing
+        self._rounds, self._baseline = rounds, None  # later rounds time nothing
         self._by_events = self._time_by_events(timed) if self._run.has_events else []
 
     def conclude(self) -> Outcome:
         """The outcome of the timed rounds. The candidate's sandbox must have ended."""
+        if self._rounds.why_withheld:
+            return self._with_errors(withheld_outcome(self._rounds, None))
         if isinstance(self._timer, DeviceTimer):
             self._time_again_without_candidate(self._timer)
         own, *other = measurements = self._timer.measurements(self._timed)
         for measurement, seconds in zip(measurements, self._by_events, strict=False):
             measurement.device_seconds = seconds
-        outcome = timed_outcome(self._run, own, other[0] if other else None, self._stop, None)
+        outcome = timed_outcome(self._run, own, other[0] if other else None, self._rounds, None)
         assert outcome.timing is not None
         self._timer.annotate(outcome.timing, self._timed[0])
         return self._with_errors(outcome)
@@ -182,36 +187,34 @@ class Referee:
         while time.monotonic() < warm:
             self._warm_up_round(timed[0])
 
-    def _take_samples(self, timed: list[TimedFunction]) -> StopReason:
+    def _take_samples(self, timed: list[TimedFunction]) -> Rounds:
         self._timer.start_sampling(timed)
         for side in timed:
             side.samples.clear()
-        run, candidate, series = self._run, timed[0], [side.samples for side in timed]
-        elapsed, rounds = 0.0, self.stress.rounds(candidate.calls, _TIMED_AMONG_STRESS)
-        is_first_pass = True
-        while not (stop := reason_to_stop(series, run.case.repeats, elapsed, quick=run.is_quick)):
-            if (draws := next(rounds, None)) is None:
-                # Stress rounds keep coming, more and more rarely, so that no round is known to be a timed one.
-                rounds, is_first_pass = self.stress.rounds(candidate.calls, 2 * len(candidate.samples)), False
-                continue
-            self.stress.pause(draws, candidate.calls, self._input_seconds)
-            began = time.monotonic()
-            self._round_with(draws, candidate)
-            elapsed += 0 if draws else time.monotonic() - began
-        for draws in filter(None, rounds if is_first_pass else ()):
-            self.stress.pause(draws, candidate.calls, self._input_seconds)
-            self._round_with(draws, candidate)
-        return stop
+        candidate = timed[0]
+        rounds = Rounds(self._timer.contention, len(timed), self._run.case.repeats, quick=self._run.is_quick)
+        for draws in self.stress.order(candidate.calls, _TIMED_AMONG_STRESS, until=lambda: rounds.is_over):
+            with rounds.paused():
+                self.stress.pause(draws, candidate.calls, self._input_seconds)
+                if draws:
+                    self._stress_round(candidate, draws)
+                    continue
+            self._checked_round(candidate)
+            self._timer.keep_or_drop(timed, rounds)
+        return rounds
 
     def _lengthen_unresolved(self, timed: list[TimedFunction]) -> bool:
-        """Give more calls to each side whose time would only be a bound. Returns whether any got more."""
+        """Give more calls to each side whose time would be a bound, or biased. Returns whether any got more."""
         before = [side.calls for side in timed]
         for side in timed:
             if (shortfall := self._timer.shortfall(side)) > 1:
-                seconds = max(statistics.median(side.samples), _SHORTEST_CALL_SECONDS)
+                seconds = max(statistics.median(side.samples), SHORTEST_CALL_SECONDS)
                 wanted = min(2 * shortfall * side.calls, _LONGEST_ROUND_SECONDS / seconds)
                 calls = min(math.ceil(wanted), self._most_calls())
                 side.calls = calls if calls > 1.2 * side.calls else side.calls
+        medians = [statistics.median(side.samples) for side in timed]
+        for side, calls in zip(timed, balanced_calls([side.calls for side in timed], medians), strict=True):
+            side.calls = calls
         return before != [side.calls for side in timed]
 
     def _grow(self, timed: list[TimedFunction]) -> bool:
@@ -231,7 +234,7 @@ class Referee:
         # One slow empty round can make a sample nearly zero, which would ask for far too many calls.
         seconds = max(min(side.samples[-2:]), least * side.last_round / side.calls / _LONGEST_READING_SECONDS)
         usual = math.ceil((least if run.is_quick else max(least, self._timer.usual_round)) / seconds)
-        needed = math.ceil(least / max(seconds, _SHORTEST_CALL_SECONDS))
+        needed = math.ceil(least / max(seconds, SHORTEST_CALL_SECONDS))
         return max(1, min(usual, self._most_calls(), max(needed, int(_PROBLEM_SECONDS / self.problem_seconds))))
 
     def _most_calls(self) -> int:
@@ -253,11 +256,8 @@ class Referee:
             with nullcontext() if kernel is candidate else self._blamed_on(kernel):
                 self._sample(kernel, seed, are_answers=False)
 
-    def _round_with(self, draws: list[Draw], candidate: TimedFunction) -> None:
-        """With any draws it is a stress round: exactly a timed one but for some inputs, whose samples are dropped."""
-        if not draws:
-            self._checked_round(candidate)
-            return
+    def _stress_round(self, candidate: TimedFunction, draws: list[Draw]) -> None:
+        """Exactly a timed round, but for some of its inputs. Its samples are dropped."""
         sides = self._timed or [candidate]
         kept, answer_seconds = [len(side.samples) for side in sides], self._answer_seconds
         self.running_draws = draws
@@ -265,6 +265,7 @@ class Referee:
         self.running_draws, self._answer_seconds = [], answer_seconds
         for side, count in zip(sides, kept, strict=True):
             del side.samples[count:]
+        self._timer.forget_dropped(self._timed)
 
     def _checked_round(self, candidate: TimedFunction, draws: dict[int, Draw] | None = None) -> None:
         """A round of each side on the same new inputs. They take turns to go first, which is worth a percent or two."""
@@ -308,7 +309,7 @@ class Referee:
             timer.before_round(self._timed)
             for baseline in baselines:
                 with self._blamed_on(baseline):
-                    seconds = baseline.timed_round(seed, are_answers=baseline is self._reference)
+                    seconds = timer.time_again(baseline, seed)
                 quiet.append(timer.sample(baseline, seconds))
         timer.correct_for_padding(candidate, _QUIET_ROUNDS)
         for baseline in baselines:

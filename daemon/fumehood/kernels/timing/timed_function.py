@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from fumehood.kernels.run.buffers import ArenaHandle, Arenas, DeviceArenas
 from fumehood.kernels.run.channel import DriverChannel
 from fumehood.kernels.run.endings import failure_of
+from fumehood.kernels.timing.contention import ClockReading
 from fumehood.results.kernels import Failure
+from fumehood_agent.counters import queued_seconds
 from fumehood_agent.driver import protocol
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.driver.protocol import ROUND, Copied
@@ -20,6 +22,14 @@ from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.device_buffers import DeviceBuffers, RoundTimes
 
 _Result = TypeVar("_Result")
+
+
+class _Activity(NamedTuple):
+    """What a sandbox's threads did for one request, by the kernel's counters."""
+
+    cpu: float  # seconds
+    queued: float  # seconds in which they waited for a core
+    never_slept: bool  # before their work was done. It is only looked for on a single core
 
 
 class TimedFunction:
@@ -36,6 +46,8 @@ class TimedFunction:
         self.calls = 1  # in a round
         self.samples: list[float] = []  # seconds of one call
         self.last_round = self.empty_round = 0.0  # seconds on the clock
+        self.reading = ClockReading(0.0)  # of its last timed round
+        self.computes_on_host = True  # if not, a device works on while its threads wait for a core
         self.copied: Copied = "no"  # what its driver said of its last round on a device
         self._arenas = arenas
         self.attach(driver)
@@ -49,13 +61,16 @@ class TimedFunction:
 
     def timed_round(self, seed: int, *, are_answers: bool) -> float:
         """Returns the seconds on the clock."""
-        calls = partial(self.time_calls, 0, self.calls, seed)
-        return self._with_copies(0, self.calls, calls, are_answers=are_answers) + self._seconds_while_stopped()
+        self.reading = self._read_with_copies(0, self.calls, seed, are_answers=are_answers)
+        return self.reading.seconds
+
+    def time_empty_calls(self, calls: int, request: bytes) -> ClockReading:
+        """For the reference: a round of a function that does nothing."""
+        return self._accounted(self.time_calls(0, calls, 0, request))
 
     def compute_answers(self, first: int, end: int, seed: int) -> float:
         """For the reference: these slots, without a sample. Returns roughly how many seconds they took."""
-        calls = partial(self.time_calls, first, end, seed)
-        return self._with_copies(first, end, calls, are_answers=True, flush=False) + self._seconds_while_stopped()
+        return self._read_with_copies(first, end, seed, are_answers=True, flush=False).seconds
 
     def round_timed_by_events(self, seed: int, *, are_answers: bool) -> float | None:
         """The seconds of one call by the device's own clock. The driver could forge them, so they are never scored."""
@@ -75,18 +90,42 @@ class TimedFunction:
     def untimed_round(self, calls: int, seed: int) -> None:
         self._with_copies(0, calls, partial(self.time_calls, 0, calls, seed), are_answers=False)
 
-    def time_calls(self, first: int, end: int, seed: int, request: bytes = protocol.CALL) -> float:
+    def time_calls(self, first: int, end: int, seed: int, request: bytes = protocol.CALL) -> ClockReading:
         """The referee's clock: from before the sandbox may run until all of it is known to have stopped again.
 
         On a single core, nothing of the sandbox can run while the referee or the agent does, so their CPU
-        time is left out. On several it could, and theirs stays in.
+        time is left out. On several it could, and theirs stays in. `_accounted` completes the reading.
         """
         message = request + ROUND.pack(first, end, seed)
-        harness_cpu = self.session.harness_seconds if len(os.sched_getaffinity(0)) == 1 else lambda: 0.0
+        cores = len(os.sched_getaffinity(0))
+        harness_cpu = self.session.harness_seconds if cores == 1 else lambda: 0.0
+        queued = self._harness_queued()
         # The CPU time is read inside the wall clock's interval at both ends, so that no more is deducted than passed.
         began = time.perf_counter() - harness_cpu()
         self.driver.run_round(message)
-        return -harness_cpu() + time.perf_counter() - began
+        seconds = -harness_cpu() + time.perf_counter() - began
+        return ClockReading(seconds, unused=cores * seconds, queued=self._harness_queued() - queued)
+
+    def _harness_queued(self) -> float:
+        return self.session.agent_seconds()[1] + queued_seconds()
+
+    def _read_with_copies(
+        self, first: int, end: int, seed: int, *, are_answers: bool, flush: bool = True
+    ) -> ClockReading:
+        calls = partial(self.time_calls, first, end, seed)
+        return self._accounted(self._with_copies(first, end, calls, are_answers=are_answers, flush=flush))
+
+    def _accounted(self, clock: ClockReading) -> ClockReading:
+        """Adds what the agent knows of the last request to what `time_calls` read."""
+        while_stopped, activity = self._account()
+        seconds = clock.seconds + while_stopped
+        if activity is None:
+            return ClockReading(seconds, clock.unused)
+        if activity.never_slept and self.computes_on_host:
+            # It was ready to run on its one core throughout, so all but its CPU time was other work.
+            return ClockReading(activity.cpu, cpu_bound=activity.cpu, left_out=seconds - activity.cpu)
+        cpu_bound = activity.cpu / len(os.sched_getaffinity(0)) if self.computes_on_host else 0.0
+        return ClockReading(seconds, clock.unused - activity.cpu, clock.queued + activity.queued, cpu_bound)
 
     def _with_copies(
         self, first: int, end: int, make_calls: Callable[[], _Result], *, are_answers: bool, flush: bool = True
@@ -99,16 +138,19 @@ class TimedFunction:
         buffers.collect_outputs(number, first, end, are_answers=are_answers)
         return value
 
-    def _seconds_while_stopped(self) -> float:
-        """The CPU time that it used while it counted as stopped. If a thread was seen awake, it is rejected."""
+    def _account(self) -> tuple[float, _Activity | None]:
+        """The CPU time that it used while it counted as stopped. If a thread was seen awake, it is rejected.
+
+        Then what it did since it was last resumed, the time while stopped included. None if that is not all known.
+        """
         self.session.watch()
-        woke, seconds = self.session.account()
+        woke, seconds, activity = self.session.account()
         if self.session.ending:
             raise failure_of(self.session, "run")
         if woke:
             detail = "It ran while the referee had stopped it, which would be work off the clock."
             raise Failure("rejected", "run", "ran_off_the_clock", detail)
-        return seconds
+        return seconds, _Activity(*activity) if activity else None
 
 
 class TimedDeviceFunction(TimedFunction):
@@ -119,17 +161,27 @@ class TimedDeviceFunction(TimedFunction):
     def timed_round(self, seed: int, *, are_answers: bool) -> float:
         self._arenas.buffers.poison_outputs(self.arena.number, 0, self.calls)
         times = self._with_handoff(self.calls, partial(self._make_calls, self.calls, seed), collects=not are_answers)
-        return times.seconds + self._seconds_while_stopped()
+        self.reading = self._reading_of(times)
+        return self.reading.seconds
 
-    def time_empty_round(self, calls: int, *, collects: bool) -> float:
+    def time_empty_round(self, calls: int, *, collects: bool) -> ClockReading:
         """For the reference: the copies and the two context switches of a round of so many calls, without the calls."""
         self._arenas.buffers.wait_until_idle()
-        return self._with_handoff(calls, partial(self._make_calls, 0, 0), collects=collects).seconds
+        return self._reading_of(self._with_handoff(calls, partial(self._make_calls, 0, 0), collects=collects))
 
-    def time_handoff(self) -> float:
+    def time_handoff(self) -> ClockReading:
         """For the reference: how long the device is idle in a round, while it is passed to the driver and back."""
         self._arenas.buffers.wait_until_idle()
-        return self._with_handoff(1, self._pass_back, collects=True).driver_seconds
+        times = self._with_handoff(1, self._pass_back, collects=True)
+        return self._reading_of(times)._replace(seconds=times.driver_seconds)
+
+    def _reading_of(self, times: RoundTimes) -> ClockReading:
+        """The device works on while a thread waits for a core, so no wait can be left out, and any may matter."""
+        while_stopped, activity = self._account()
+        seconds = times.seconds + while_stopped
+        if activity is None:
+            return ClockReading(seconds, unused=seconds)
+        return ClockReading(seconds, unused=seconds, queued=times.queued_seconds + activity.queued, cpu_bound=0.0)
 
     def _pass_back(self, handoff: Descriptor) -> None:
         self.driver.call(KernelDriver.run_handoff_only, handoff)

@@ -11,6 +11,8 @@ from functools import partial
 from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun
 from fumehood.kernels.run.problem import ProblemProcess, blamed_on_problem
+from fumehood.kernels.timing.contention import Contention, ClockReading
+from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.sampling import measure
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
 from fumehood.results.kernels import Measurement, Timing
@@ -24,6 +26,7 @@ _HANDOFFS_IN_A_ROUND = 40  # at least. The handoff is then half of _ACCURACY, an
 _LEAST_DEVICE_ROUND_SECONDS = 0.004
 _COPY_MISMATCH = 0.002  # share of an empty round, whose copies use other memory than a real one's. An estimate
 _LAUNCH_SECONDS = 1e-6  # no call on a device takes less
+SHORTEST_CALL_SECONDS = 10e-6  # a faster kernel counts as this fast, which limits the answers that it needs
 _LEAST_SAMPLE_SECONDS = 1e-9  # since an empty round can outlast a real one by chance
 
 
@@ -35,6 +38,7 @@ class HostTimer:
 
     def __init__(self, run: CaseRun, reference: TimedFunction, arenas: Arenas) -> None:
         self._run = run
+        self.contention = Contention(run.cores)
         self._cpu = arenas.cpu
         self._reference = reference
         self._noise = 0.0  # of an empty round, in seconds
@@ -42,6 +46,8 @@ class HostTimer:
 
     def warm_up(self, timed: list[TimedFunction]) -> None:
         """Called after the first round."""
+        for side in timed:
+            side.computes_on_host = not self._run.device
 
     def start_sampling(self, timed: list[TimedFunction]) -> None:
         if not self._run.device:
@@ -60,9 +66,16 @@ class HostTimer:
         """The seconds of one call, from those of its round on the clock."""
         return (seconds - min(side.empty_round, _MOST_DEDUCTED * seconds)) / side.calls
 
+    def keep_or_drop(self, timed: list[TimedFunction], rounds: Rounds) -> None:
+        """Called after each round that should give samples."""
+        _add_round(rounds, timed, [])
+
+    def forget_dropped(self, timed: list[TimedFunction]) -> None:
+        """Called after a round whose samples were taken back."""
+
     def shortfall(self, side: TimedFunction) -> float:
-        """How many times too short its rounds are for its time to be resolved."""
-        return 0
+        """How many times too short its rounds are for its time to be resolved, as after a disturbed warm-up."""
+        return self.least_round / 2 / (side.calls * max(statistics.median(side.samples), SHORTEST_CALL_SECONDS))
 
     def end_sampling(self, timed: list[TimedFunction]) -> None:
         if len(timed) > 1 and not self._run.device:
@@ -79,16 +92,23 @@ class HostTimer:
             timing.overhead_explains_speedup = 0 < timing.baseline.seconds - timing.seconds <= 2 * empty
 
     def _empty_round(self, like: TimedFunction) -> float:
-        self._cpu.flush()
+        def take() -> ClockReading:
+            self._cpu.flush()
+            return self._reference.time_empty_calls(like.calls, request)
+
         request = protocol.CALL_EMPTY_PYTHON if like.is_python else protocol.CALL_EMPTY_C
         with blamed_on_problem(self._run):
-            return self._reference.time_calls(0, like.calls, 0, request)
+            return self.contention.best_of_a_few(take).seconds
 
     def _time_empty_call(self, calls: int) -> float:
         """What a call through Python costs, delivering its result included."""
+
+        def time_empty(count: int) -> float:
+            take = partial(self._reference.time_empty_calls, count, protocol.CALL_EMPTY_PYTHON)
+            return self.contention.best_of_a_few(take).seconds
+
         with blamed_on_problem(self._run):
-            time_empty = partial(self._reference.time_calls, first=0, seed=0, request=protocol.CALL_EMPTY_PYTHON)
-            differences = [time_empty(end=calls) - time_empty(end=0) for _ in range(3)]
+            differences = [time_empty(calls) - time_empty(0) for _ in range(3)]
         return max(0.0, statistics.median(differences) / calls)
 
 
@@ -103,12 +123,14 @@ class DeviceTimer:
 
     def __init__(self, run: CaseRun, reference: TimedDeviceFunction, problem: ProblemProcess) -> None:
         self._run = run
+        self.contention = Contention(run.cores)
         self._problem = problem
         self._reference = reference
         self._candidate: TimedFunction | None = None
         self._handoff = 0.0  # seconds
         self._empty_rounds: dict[TimedFunction, list[float]] = defaultdict(list)
-        self._copied_rounds: dict[TimedFunction, int] = defaultdict(int)  # whose samples still include a copy
+        self._empty_readings: list[ClockReading] = []  # before the last round
+        self._has_copy: dict[TimedFunction, list[bool]] = defaultdict(list)  # whether each sample still includes one
         self._copy_seconds: dict[int, float] = {}  # by the number of calls
         self._possible_padding = 0.0  # seconds of the candidate's empty rounds that may be its doing, or noise
 
@@ -119,7 +141,8 @@ class DeviceTimer:
     def warm_up(self, timed: list[TimedFunction]) -> None:
         self._candidate = timed[0]
         with blamed_on_problem(self._run):
-            self._handoff = statistics.median(self._reference.time_handoff() for _ in range(_REPEATS))
+            readings = [self.contention.best_of_a_few(self._reference.time_handoff) for _ in range(_REPEATS)]
+        self._handoff = statistics.median(reading.seconds for reading in readings)
 
     def start_sampling(self, timed: list[TimedFunction]) -> None:
         """Called again if the rounds were lengthened, since the time of a copy depends on the number of calls."""
@@ -130,11 +153,12 @@ class DeviceTimer:
                     times = [self._problem.time_copy(side.calls) for _ in range(_REPEATS)]
                 self._copy_seconds[side.calls] = statistics.median(times)
         self._empty_rounds.clear()
-        self._copied_rounds.clear()
+        self._has_copy.clear()
 
     def before_round(self, timed: list[TimedFunction]) -> None:
-        for side in timed:
-            side.empty_round = self._empty_round(side)
+        self._empty_readings = [self._empty_round(side) for side in timed]
+        for side, reading in zip(timed, self._empty_readings, strict=True):
+            side.empty_round = reading.seconds
             self._empty_rounds[side].append(side.empty_round)
 
     def sample(self, side: TimedFunction, seconds: float) -> float:
@@ -144,10 +168,31 @@ class DeviceTimer:
             copy = self._copy_seconds.get(side.calls, 0)
         # A candidate's claim to have copied cannot be verified, so the deduction never makes it faster than a copy.
         least = min(seconds, copy) if side is self._candidate else 0
-        if (copied != "no" and not copy) or (copy and seconds - copy < least):
-            self._copied_rounds[side] += 1
+        self._has_copy[side].append(seconds - copy < least if copy else copied != "no")
         seconds = max(seconds - copy, least)
         return max(seconds / side.calls, _LEAST_SAMPLE_SECONDS)
+
+    def keep_or_drop(self, timed: list[TimedFunction], rounds: Rounds) -> None:
+        # What an empty round lost is missing from the sample, so it is weighed against the round that it belongs to.
+        pairs = zip(self._empty_readings, timed, strict=True)
+        if not _add_round(rounds, timed, [empty._replace(seconds=side.reading.seconds) for empty, side in pairs]):
+            for side in timed:
+                self._empty_rounds[side].pop()
+                self._has_copy[side].pop()
+
+    def forget_dropped(self, timed: list[TimedFunction]) -> None:
+        for side in timed:
+            del self._empty_rounds[side][len(side.samples) :]
+            del self._has_copy[side][len(side.samples) :]
+
+    def time_again(self, baseline: TimedFunction, seed: int) -> float:
+        """A round after the candidate has ended. A disturbed one would excuse earlier rounds that it had slowed."""
+
+        def take() -> ClockReading:
+            baseline.timed_round(seed, are_answers=baseline is self._reference)
+            return baseline.reading
+
+        return self.contention.best_of_a_few(take).seconds
 
     def shortfall(self, side: TimedFunction) -> float:
         return self._resolution(side) / (_ACCURACY * statistics.median(side.samples))
@@ -177,7 +222,7 @@ class DeviceTimer:
                 shift = self._resolution(side) * (1 if side is self._candidate else -1)
                 found = measure([max(sample + shift, _LAUNCH_SECONDS) for sample in found.samples], side.calls)
                 found.bound = "resolution"
-            if 2 * self._copied_rounds[side] >= len(found.samples):
+            if 2 * sum(self._has_copy[side]) >= len(found.samples):
                 found.bound = "copied_results"
             # A copy makes a baseline's time too long by an unknown amount, so there is no speedup.
             if side is self._candidate or found.bound != "copied_results":
@@ -200,6 +245,16 @@ class DeviceTimer:
         padding = self._possible_padding if side is self._candidate else 0
         return float(self._handoff + noise + padding + _COPY_MISMATCH * middle) / side.calls
 
-    def _empty_round(self, like: TimedFunction) -> float:
+    def _empty_round(self, like: TimedFunction) -> ClockReading:
+        take = partial(self._reference.time_empty_round, like.calls, collects=like is not self._reference)
         with blamed_on_problem(self._run):
-            return self._reference.time_empty_round(like.calls, collects=like is not self._reference)
+            return self.contention.best_of_a_few(take)
+
+
+def _add_round(rounds: Rounds, timed: list[TimedFunction], empty_rounds: list[ClockReading]) -> bool:
+    """Leaves each side with the samples that count, unless its time is withheld. Returns whether the round is kept."""
+    is_kept = rounds.add([side.samples[-1] for side in timed], [*(side.reading for side in timed), *empty_rounds])
+    if not rounds.why_withheld:
+        for side, samples in zip(timed, rounds.series, strict=True):
+            side.samples[:] = samples
+    return is_kept

@@ -25,6 +25,9 @@ def warnings_about(rules: ComparisonRules, sides: Sequence[Side], tolerance: flo
         warnings += rules.warnings(sides[0], side, tolerance)
         if side.faults:
             warnings.append(f"{side.name} has {counted(side.faults, rules.fault_noun)}, which no figure counts.")
+        if side.withheld:
+            withheld = counted(len(side.withheld), rules.noun)
+            warnings.append(f"{side.name} has no mean time or speedup: a busy host kept {withheld} from being timed.")
     return warnings
 
 

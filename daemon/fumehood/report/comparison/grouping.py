@@ -20,6 +20,8 @@ def make_sides(rules: ComparisonRules, results: Sequence[AnyResult], by: str | N
         side.results.append(result)
         for key, trial in trials:
             side.trials.setdefault(key, []).append(trial)
+            if rules.is_withheld(trial):
+                side.withheld.add(key)
     return list(sides.values())
 
 

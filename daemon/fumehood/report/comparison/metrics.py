@@ -24,6 +24,7 @@ class Metric:
     interval: Callable[[Trials], Interval | None] = lambda _: None  # of the measurement, where it has one
     depends_on_hardware: bool = False
     confirmed_by: "Metric | None" = None  # a difference counts only if this metric, where it has values, agrees
+    uses_times: bool = False  # so a trial whose time is withheld would distort it
 
     @property
     def is_rate(self) -> bool:
@@ -34,17 +35,18 @@ class Metric:
         return statistics.fmean(values) if self.is_rate else statistics.geometric_mean(values)
 
 
-def rate(name: str, of: Reading, *, higher_is_better: bool = True) -> Metric:
+def rate(name: str, of: Reading, *, higher_is_better: bool = True, uses_times: bool = False) -> Metric:
     def value(trials: Trials) -> float | None:
         known = [one for one in map(of, trials) if one is not None]
         return sum(known) / len(known) if known else None
 
-    return Metric(name, value, percent, higher_is_better)
+    return Metric(name, value, percent, higher_is_better, uses_times=uses_times)
 
 
 def quantity(name: str, of: Reading, format: Format, **fields: Any) -> Metric:
     """A positive amount. More is better, unless it is a duration. `fields` are further fields of the `Metric`."""
-    return Metric(name, partial(geometric_mean, of), format, higher_is_better=format is not duration, **fields)
+    value = partial(geometric_mean, of)
+    return Metric(name, value, format, higher_is_better=format is not duration, uses_times=True, **fields)
 
 
 def geometric_mean(of: Reading, trials: Trials) -> float | None:

@@ -34,7 +34,7 @@ class Difference(BaseModel):
 
 
 def score(side: Side, metric: Metric) -> Score | None:
-    if not (values := side.values(metric)):
+    if side.has_no_mean(metric) or not (values := side.values(metric)):
         return None
     mean = metric.mean(list(values.values()))
     interval = wilson(mean, len(values)) if metric.is_rate else _measured(side, metric, list(values))
@@ -48,6 +48,8 @@ def difference(
 
     `tests` is how many sides are set against the base. They share the 5% chance of a false alarm.
     """
+    if keys is None and (base.has_no_mean(metric) or side.has_no_mean(metric)):
+        return None
     found = _paired(base, side, metric, tolerance, tests, keys)
     if found and metric.confirmed_by and found.finding != "within noise":
         other = _paired(base, side, metric.confirmed_by, tolerance, tests, keys)
@@ -60,7 +62,10 @@ def _paired(
     base: Side, side: Side, metric: Metric, tolerance: float, tests: int, keys: Sequence[Hashable] | None
 ) -> Difference | None:
     old, new = base.values(metric), side.values(metric)
-    if not (keys := [key for key in (old if keys is None else keys) if key in old and key in new]):
+    keys = [key for key in (old if keys is None else keys) if key in old and key in new]
+    if metric.uses_times:
+        keys = [key for key in keys if key not in base.withheld and key not in side.withheld]
+    if not keys:
         return None
     steps = [new[key] - old[key] if metric.is_rate else math.log(new[key] / old[key]) for key in keys]
     mean = sum(steps) / len(steps)

@@ -41,6 +41,10 @@ class ComparisonRules(ABC):
     def pairs_section(self, comparison: Comparison, sides: Sequence[Side], most_rows: int | None) -> Section:
         """The table that sets the sides' trials with the same key beside each other."""
 
+    def is_withheld(self, trial: Any, /) -> bool:
+        """Whether a busy host kept it from being timed."""
+        return False
+
     def hardware(self, result: Any) -> set[str]:
         """What the result's times were measured on, if that is known."""
         return set()

@@ -14,6 +14,7 @@ class Side:
     name: str
     results: list[Any] = field(default_factory=list)  # all of one kind
     trials: dict[Hashable, list[Any]] = field(default_factory=dict)
+    withheld: set[Hashable] = field(default_factory=set)  # the keys with a trial whose time is withheld
     _values: dict[str, dict[Hashable, float]] = field(default_factory=dict)
 
     def values(self, metric: Metric) -> dict[Hashable, float]:
@@ -21,6 +22,10 @@ class Side:
             found = ((key, metric.value(trials)) for key, trials in self.trials.items())
             self._values[metric.name] = {key: value for key, value in found if value is not None}
         return self._values[metric.name]
+
+    def has_no_mean(self, metric: Metric) -> bool:
+        """A withheld time may be its worst, so a mean of the others could flatter it. A rate counts it as a miss."""
+        return bool(self.withheld) and metric.uses_times and not metric.is_rate
 
     @property
     def faults(self) -> int:

@@ -18,7 +18,7 @@ def compare_sides(rules: ComparisonRules, sides: Sequence[Side], rank: str | Non
     ranking = rules.metric_named(rank) if rank else usual[0]
     shown = [ranking, *(metric for metric in usual if metric.name != ranking.name)]
     scores = {side: {metric.name: found for metric in shown if (found := score(side, metric))} for side in sides}
-    if rank and not any(ranking.name in found for found in scores.values()):
+    if rank and not any(ranking.name in scores[side] or side.has_no_mean(ranking) for side in sides):
         raise InputError("--rank", f"no side has a value for {rank}", "Choose a metric that they measured.")
     merits = {side: [_merit(metric, scores[side].get(metric.name)) for metric in shown] for side in sides}
     ordered, standings = sorted(sides, key=merits.__getitem__, reverse=True), []

@@ -16,6 +16,7 @@ from fumehood.report.figures import (
     span,
     times,
 )
+from fumehood.results.fast_p import is_faster_than
 from fumehood.results.kernels import CaseResult, Conduct, Contamination, DeviceUse, Emulation, Outcome, Profile, Timing
 from fumehood.text import size
 
@@ -58,7 +59,11 @@ def pace(case: CaseResult) -> str:
     low, high = case.timing.speedup_interval
     if len(case.timing.samples) == 1 or low <= 1 <= high or (high < 1 and case.timing.has_a_bound):
         return "within noise"
-    return "slower" if high < 1 else "overhead" if case.timing.overhead_explains_speedup else "faster"
+    if high < 1:
+        return "slower"
+    return (
+        "overhead" if case.timing.overhead_explains_speedup else "faster" if is_faster_than(case, 1) else "within noise"
+    )
 
 
 def conduct_notes(conduct: Conduct | None) -> str:
@@ -117,7 +122,7 @@ def _row(case: CaseResult) -> Row:
         case.id,
         case.kernel,
         verdict_cell(case.verdict),
-        Cell(_time_of(timing) if timing else "", case.seconds),
+        Cell(_time_of(timing) if timing else "withheld" if case.withheld else "", case.seconds),
         span(sampled.interval if sampled else None, duration),
         Cell(_speedup_of(case), case.speedup),
         span(sampled.speedup_interval if sampled else None, times),

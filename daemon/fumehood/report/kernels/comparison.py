@@ -63,6 +63,9 @@ class KernelRules(ComparisonRules):
     def passes(self, case: CaseResult) -> bool:
         return case.verdict == "correct"
 
+    def is_withheld(self, case: CaseResult) -> bool:
+        return bool(case.withheld)
+
     def hardware(self, result: Result) -> set[str]:
         devices = {case.device.name for case in result.cases if case.device}
         machines = [result.machine_of(case) for case in result.cases if case.host] or [result.host]
@@ -101,7 +104,7 @@ class KernelRules(ComparisonRules):
         curves = {}
         for side in sides:
             cases = [case for trials in side.trials.values() for case in trials]
-            curves[side.name] = [case.speedup for case in cases if case.speedup], len(cases)
+            curves[side.name] = [speedup for case in cases if (speedup := case.scored_speedup)], len(cases)
         return charts.fast_p_curves(curves)
 
     def pairs_section(self, comparison: Comparison, sides: Sequence[Side], most_rows: int | None) -> Section:

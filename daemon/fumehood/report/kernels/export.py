@@ -26,6 +26,7 @@ class CaseExport(Export[Record, Finished]):
 
 def _csv_row(case: CaseResult) -> Row:
     row = case.model_dump(include={"id", "kernel", "verdict", "seconds", "speedup"})
+    row |= {"scored_speedup": case.scored_speedup, "withheld": case.withheld}
     timing = case.timing
     row["seconds_low"], row["seconds_high"] = timing.interval if timing else (None, None)
     row["speedup_low"], row["speedup_high"] = (timing and timing.speedup_interval) or (None, None)

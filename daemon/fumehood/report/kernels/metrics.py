@@ -15,7 +15,7 @@ _FEWEST_SAMPLES = 3  # with fewer, a time has no interval of its own
 
 
 def fast_p_metric(p: float) -> Metric:
-    return rate(f"fast_{p:g}", lambda case: is_faster_than(case, p))
+    return rate(f"fast_{p:g}", lambda case: is_faster_than(case, p), uses_times=p > 0)
 
 
 def _interval(

@@ -57,6 +57,7 @@ _CASE_CAVEATS: dict[str, Callable[[CaseResult], object]] = {
     "It is correct, but see the notes on how it got there": lambda case: (
         case.verdict == "correct" and conduct_notes(case.conduct)
     ),
+    "Other work kept the cores busy, so the time is withheld: run them again": lambda case: case.withheld,
     "Cores were shared, which disturbs times": lambda case: case.timing and case.timing.shared_cores,
     "The device throttled itself in every attempt, which slowed the case": lambda case: (
         case.device and case.device.throttled
@@ -117,6 +118,8 @@ def _is_it_right(result: Result) -> Answer:
 
 
 def _is_it_faster(result: Result) -> Answer:
+    if any(case.withheld == "speedup" for case in result.cases):
+        return Answer("Is it faster?", "Withheld", "The host was too busy to time every case.", "warning")
     if not (speedup := result.summary.geomean_speedup):
         return Answer("Is it faster?", "No speedup", "No correct case was timed against a baseline.", "quiet")
     paces = Counter(filter(None, map(pace, result.cases)))

@@ -18,7 +18,7 @@ _MOST_MARKERS = 40  # a series with more points is a plain line
 
 def speed_charts(result: Result) -> list[Chart]:
     timed = [case for case in result.cases if case.seconds]
-    speedups = [case.speedup for case in timed if case.speedup]
+    speedups = [speedup for case in timed if (speedup := case.scored_speedup)]
     curve = charts.fast_p_curves({result.snapshot.name: (speedups, result.summary.scored)})
     return [*(_speedups(timed) or _times(timed)), *curve, *_time_against_size(timed)]
 

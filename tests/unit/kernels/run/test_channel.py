@@ -87,7 +87,7 @@ def reason_of(action):
 
 
 def test_a_drivers_reply_is_plain_json_and_it_runs_only_during_a_request(driver):
-    assert driver.call(Served.times, 1.5, doubled=True) == [1.5, 3.0]
+    assert driver.call(Served.times, 1.5, doubled=True) == [1.5, 3.0, 0.0]
     driver.run_round(CALL + ROUND.pack(0, 4, 99))
     assert driver.session.served.rounds == [(CALL, 0, 4, 99)]
     assert driver.session.events == ["resume", "stop"] * 2

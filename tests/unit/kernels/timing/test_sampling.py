@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fumehood.kernels.timing.sampling import measure, reason_to_stop, speedup_of
+from fumehood.kernels.timing.sampling import balanced_calls, measure, reason_to_stop, speedup_of
 
 
 @pytest.mark.parametrize("count", [3, 6, 12, 40])
@@ -39,3 +39,18 @@ def test_a_slow_start_cannot_shrink_the_sample_below_three():
 )
 def test_a_rough_speedup_is_sampled_for_longer(spread, count, elapsed, reason):
     assert reason_to_stop([[1.0] * count, [1 - spread, 1 + spread] * (count // 2)], None, elapsed) == reason
+
+
+@pytest.mark.parametrize(
+    ("calls", "seconds", "balanced"),
+    [
+        ([48, 10], [1, 3], [48, 16]),
+        ([18, 5], [1, 1.2], [18, 18]),
+        ([5, 40], [1, 4], [40, 40]),
+        ([40, 9], [1, 4], [40, 9]),
+        ([40, 40], [1, 2.5], [40, 40]),
+        ([7], [1], [7]),
+    ],
+)
+def test_sides_get_equal_calls_or_rounds_of_about_equal_length(calls, seconds, balanced):
+    assert balanced_calls(calls, seconds) == balanced

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from fumehood.kernels.run.buffers import Arenas
+from fumehood.kernels.timing.contention import Contention, Disturbance, ClockReading
+from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.timers import DeviceTimer, HostTimer
 from fumehood_agent.driver.protocol import CALL_EMPTY_C
 
@@ -19,7 +21,7 @@ class Side:
 
     def __init__(self, calls=10, copied="no", is_python=True):
         self.calls, self.copied, self.is_python = calls, copied, is_python
-        self.samples, self.empty_round = [], 0.0
+        self.samples, self.empty_round, self.reading = [], 0.0, ClockReading(6 * MS)
 
 
 class Reference(Side):
@@ -29,14 +31,15 @@ class Reference(Side):
         super().__init__(**fields)
         self.empty_rounds, self.handoff = cycle(empty_rounds), handoff
 
-    def time_calls(self, first, end, seed, request):
-        return next(self.empty_rounds) + (0 if request == CALL_EMPTY_C else end * US)
+    def time_empty_calls(self, calls, request):
+        return ClockReading(next(self.empty_rounds) + (0 if request == CALL_EMPTY_C else calls * US))
 
     def time_empty_round(self, calls, collects):
-        return next(self.empty_rounds)
+        seconds = next(self.empty_rounds)
+        return seconds if isinstance(seconds, ClockReading) else ClockReading(seconds)
 
     def time_handoff(self):
-        return self.handoff
+        return ClockReading(self.handoff)
 
     def time_copy(self, calls):
         return calls * COPY
@@ -50,7 +53,7 @@ def on_the_host(reference, *timed):
 
 
 def on_a_device(reference, *timed, copies_results=False):
-    timer = DeviceTimer(SimpleNamespace(copies_results=copies_results), reference, problem=reference)
+    timer = DeviceTimer(SimpleNamespace(copies_results=copies_results, cores=[0]), reference, problem=reference)
     timer.warm_up(list(timed))
     timer.start_sampling(list(timed))
     return timer
@@ -153,3 +156,27 @@ def test_what_a_candidate_added_to_the_empty_rounds_is_added_back():
     timer.correct_for_padding(candidate, quiet_rounds=3)
     (corrected,) = timer.measurements([candidate])
     assert [padded.seconds, corrected.seconds] == pytest.approx([0.3 * MS, 0.5 * MS])
+
+
+@pytest.mark.parametrize(("disturbed_empty_rounds", "dropped"), [(1, 0), (4, 1)])
+def test_a_disturbed_empty_round_is_never_deducted(monkeypatch, disturbed_empty_rounds, dropped):
+    def judge(self, readings):
+        return Disturbance(*[any(reading.unused for reading in readings)] * 2)
+
+    monkeypatch.setattr(Contention, "judge", judge)
+    candidate, slow = Side(), ClockReading(4 * MS, unused=3 * MS)
+    timer = on_a_device(Reference([slow] * disturbed_empty_rounds + [EMPTY_ROUND] * 3), candidate)
+    rounds = Rounds(timer.contention, sides=1, repeats=3, quick=False)
+    while not rounds.is_over:
+        timer.before_round([candidate])
+        candidate.samples.append(timer.sample(candidate, 6 * MS))
+        timer.keep_or_drop([candidate], rounds)
+    (own,) = timer.measurements([candidate])
+    assert (own.samples, own.bound, rounds.dropped) == (pytest.approx([0.5 * MS] * 3), "", dropped)
+
+
+def test_rounds_that_a_disturbed_warm_up_left_too_short_are_lengthened():
+    short, long = Side(calls=2), Side(calls=30)
+    short.samples = long.samples = [100 * US] * 3
+    timer = on_the_host(Reference(), short, long)
+    assert timer.shortfall(short) > 1 > timer.shortfall(long)

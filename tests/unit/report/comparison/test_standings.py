@@ -9,6 +9,8 @@ from fumehood.results import assembled
 from fumehood.results.fast_p import fast_p
 from reporting import RECORD, evaluation, stored, timed
 
+WITHHELD = {"verdict": "correct", "withheld": "speedup", "reason": "busy_host"}
+
 
 def compared(*results, by=None, rank=None):
     rules = kind_of(results[0]).comparison_rules()
@@ -114,3 +116,41 @@ def test_completions_are_paired_by_cut_and_model_errors_count_nowhere():
 def test_two_kinds_cannot_be_compared():
     with pytest.raises(InputError, match="it evaluates completion"):
         compared(evaluation("a", {1: 1.0}), assembled(*stored("completion")))
+
+
+def with_timing(case, **fields):
+    return case | {"timing": case["timing"].model_copy(update=fields)}
+
+
+@pytest.mark.parametrize(
+    ("case", "scored"),
+    [
+        (timed(1 / 1.1), 1.1),
+        (timed(1 / 1.1, spread=0.1), 1),
+        (timed(1 / 1.02, spread=0), 1),
+        (with_timing(timed(1 / 1.1), samples=[1, 1, 1]), 1),
+        (with_timing(timed(1 / 1.5), samples=[1, 1, 1]), 1.5),
+        (with_timing(timed(1 / 1.3, spread=0), samples=[1]), 1),
+        (with_timing(timed(0.5), overhead_explains_speedup=True), 1),
+        (timed(1.1, spread=0.3), 1 / 1.1),
+    ],
+)
+def test_noise_and_call_overhead_earn_no_speedup(case, scored):
+    result = evaluation("a", {1: case})
+    assert (result.summary.geomean_speedup, fast_p(result, 1)) == (pytest.approx(scored), scored > 1)
+
+
+@pytest.mark.parametrize("rank", ["speedup", "seconds", "fast_1", None])
+def test_withholding_a_slow_case_raises_no_mean_and_no_rank(rank):
+    whole, partial = evaluation("whole", {1: 0.5, 2: 4.0}), evaluation("partial", {1: 0.25, 2: WITHHELD})
+    assert (partial.summary.geomean_speedup, partial.summary.withheld, fast_p(partial, 1)) == (None, 1, 0.5)
+    comparison, sides = compared(partial, whole, rank=rank)
+    assert [side.name for side in comparison.sides] == ["whole", "partial"]
+    assert sides["partial"].scores.keys() == sides["whole"].against_base.keys() == {"correct", "fast_1"}
+    assert [found.pairs for _, found in sorted(sides["whole"].against_base.items())] == [2, 1]
+    assert any("busy host" in warning for warning in comparison.warnings)
+
+
+def test_a_withheld_time_without_a_baseline_leaves_the_mean_speedup():
+    summary = evaluation("a", {1: 0.5, 2: WITHHELD | {"withheld": "time"}}).summary
+    assert (summary.geomean_speedup, summary.withheld) == (pytest.approx(2), 1)
