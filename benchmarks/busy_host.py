@@ -30,7 +30,7 @@ SCALE = "def f(x):\n    return x * 3\n"
 PROBLEMS = {
     "matmul.py": "def inputs(p, rng): return [rng.standard_normal((128, 128))]\ndef reference(x): return x @ x\n",
     "scale.py": "def inputs(p, rng): return [rng.standard_normal(65536, 'float32')]\ndef reference(x): return x * 3\n",
-    "chain.py": "def inputs(p, rng): return [rng.standard_normal(8, 'float32'), 8]\ndef reference(x, n): return x * 3\n",
+    "chain.py": "def inputs(p, rng): return [rng.random(64, 'float32'), 64]\ndef reference(x, n): return x * 3\n",
 }
 CALL_STEPS, RUN_STEPS = 200_000, 20_000_000  # of the baselines
 # For each kernel: the true speedup, and the rest of its case.

@@ -73,7 +73,7 @@ def test_a_kernel_that_only_computes_gets_its_true_speedup(result):
 @pytest.mark.parametrize(("id", "withheld"), [("thread", "speedup"), ("program", "time")])
 def test_a_time_that_cannot_be_told_from_other_work_is_withheld(result, id, withheld):
     case = result.case(id)
-    assert (case["verdict"], case["withheld"], case["reason"]) == ("correct", withheld, "busy_host")
+    assert (case["verdict"], case["withheld"]) == ("correct", withheld)
     assert case["seconds"] is case["speedup"] is case["timing"] is None
     assert "Other work used its cores" in case["detail"]
 

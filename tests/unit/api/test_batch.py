@@ -5,7 +5,7 @@ import pytest
 from fumehood.api.batch import Batch, NoScore
 from reporting import evaluation
 
-WITHHELD = {"verdict": "correct", "withheld": "speedup", "reason": "busy_host", "detail": "The cores were busy."}
+WITHHELD = {"verdict": "correct", "withheld": "speedup", "detail": "The cores were busy."}
 
 
 class Attempts:

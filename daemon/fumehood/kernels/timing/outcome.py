@@ -31,7 +31,6 @@ def withheld_outcome(rounds: Rounds, max_error: float | None) -> Outcome:
     return Outcome(
         verdict="correct",
         withheld="speedup" if has_baseline else "time",
-        reason="busy_host",
         detail=f"Its {figures} withheld. {rounds.why_withheld} Run it again when the host is quieter.",
         max_error=max_error,
     )

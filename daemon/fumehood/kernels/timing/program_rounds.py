@@ -1,7 +1,7 @@
 """A program's runs as rounds: one run of the candidate, and one of its baseline."""
 
 from fumehood.kernels.run.case_run import CaseRun
-from fumehood.kernels.timing.contention import Contention, ClockReading
+from fumehood.kernels.timing.contention import ClockReading, Contention
 from fumehood.kernels.timing.outcome import timed_outcome, withheld_outcome
 from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.sampling import measure

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fumehood.kernels.timing.contention import Contention, ClockReading
+from fumehood.kernels.timing.contention import ClockReading, Contention
 from fumehood.kernels.timing.sampling import is_reliable_on_a_busy_host, reason_to_stop
 from fumehood.results.kernels import StopReason
 

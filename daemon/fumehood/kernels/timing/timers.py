@@ -11,7 +11,7 @@ from functools import partial
 from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun
 from fumehood.kernels.run.problem import ProblemProcess, blamed_on_problem
-from fumehood.kernels.timing.contention import Contention, ClockReading
+from fumehood.kernels.timing.contention import ClockReading, Contention
 from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.sampling import measure
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction

@@ -10,7 +10,7 @@ import pytest
 
 from fumehood.kernels.timing import contention
 from fumehood.kernels.timing import rounds as rounds_module
-from fumehood.kernels.timing.contention import Contention, ClockReading
+from fumehood.kernels.timing.contention import ClockReading, Contention
 from fumehood.kernels.timing.rounds import Rounds
 
 MS = 1e-3

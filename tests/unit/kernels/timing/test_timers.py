@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from fumehood.kernels.run.buffers import Arenas
-from fumehood.kernels.timing.contention import Contention, Disturbance, ClockReading
+from fumehood.kernels.timing.contention import ClockReading, Contention, Disturbance
 from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.timers import DeviceTimer, HostTimer
 from fumehood_agent.driver.protocol import CALL_EMPTY_C

@@ -7,9 +7,9 @@ from fumehood.report.comparison.overview import comparison_document
 from fumehood.report.comparison.standings import compare_sides
 from fumehood.results import assembled
 from fumehood.results.fast_p import fast_p
-from reporting import RECORD, evaluation, stored, timed
+from reporting import RECORD, evaluation, in_terminal, split, stored, timed
 
-WITHHELD = {"verdict": "correct", "withheld": "speedup", "reason": "busy_host"}
+WITHHELD = {"verdict": "correct", "withheld": "speedup"}
 
 
 def compared(*results, by=None, rank=None):
@@ -154,3 +154,9 @@ def test_withholding_a_slow_case_raises_no_mean_and_no_rank(rank):
 def test_a_withheld_time_without_a_baseline_leaves_the_mean_speedup():
     summary = evaluation("a", {1: 0.5, 2: WITHHELD | {"withheld": "time"}}).summary
     assert (summary.geomean_speedup, summary.withheld) == (pytest.approx(2), 1)
+
+
+def test_a_withheld_time_is_shown_as_such():
+    shown = in_terminal(*split(evaluation("a", {"quick": 0.5, "unlucky": WITHHELD})))
+    assert "too busy to time" in shown
+    assert "withheld" in next(line for line in shown.splitlines() if line.strip().startswith("unlucky"))
