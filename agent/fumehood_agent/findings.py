@@ -14,6 +14,7 @@ Kind = Literal[
     "compiler",  # an error's text
     "mistake",  # an uncaught error that no value can have caused, such as a NameError
     "interpreted",  # the name of a Triton kernel
+    "not_compiled",  # it called torch.compile, which the emulation leaves out
     "loaded_cuda",  # the name of an extension
     # The emulation skipped some work, so what follows means nothing. These are the reasons of `unchecked`.
     "cuda_code",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from fumehood_agent import failures
+from fumehood_agent import failures, launches
 from fumehood_agent.counters import counters
 from fumehood_agent.driver import native, protocol, setup
 from fumehood_agent.driver.arena import Arena, ArenaFds
@@ -130,6 +130,10 @@ class KernelDriver:
         self._call(0, calls, seed, marked)
         chip.synchronize()
         return None if marks[0][0] is None else statistics.median(chip.seconds_between(*pair) for pair in marks)
+
+    def observe_call(self, observer: launches.Observer) -> Any:
+        """One call, which shows whose kernels do the work."""
+        return launches.observe(observer, self._chip, lambda around: self._call(0, 1, 0, around))
 
     def profile(self, seed: int) -> None:
         """Profile one call. The process ends afterwards, since only then does a profiler write its report."""

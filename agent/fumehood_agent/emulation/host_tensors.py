@@ -20,17 +20,17 @@ _NEED_ONE_DEVICE = {
 
 
 def is_on_host(value: Any) -> bool:
-    return _has_storage(value) and getattr(value.untyped_storage(), _MARK, False)
+    return has_storage(value) and getattr(value.untyped_storage(), _MARK, False)
 
 
 def place(value: Any, on_host: bool) -> None:
-    for tensor in filter(_has_storage, tree_leaves(value)):
+    for tensor in filter(has_storage, tree_leaves(value)):
         setattr(tensor.untyped_storage(), _MARK, on_host)
 
 
 def moved(result: Any, source: Any, to_host: bool) -> Any:
     """The result of a call that names a device. It is a copy, if torch saw no reason for one."""
-    if _has_storage(source) and is_on_host(source) != to_host and result.untyped_storage() is source.untyped_storage():
+    if has_storage(source) and is_on_host(source) != to_host and result.untyped_storage() is source.untyped_storage():
         result = result.clone()
     place(result, to_host)
     return result
@@ -54,7 +54,7 @@ def _is_constructing() -> bool:
     return any(frame.f_code.co_name == "__init__" for frame, _ in traceback.walk_stack(None))
 
 
-def _has_storage(value: Any) -> bool:
+def has_storage(value: Any) -> bool:
     """A sparse tensor has none, nor has one that `vmap` passes."""
     is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
     return is_dense and not torch._C._functorch.is_functorch_wrapped_tensor(value)

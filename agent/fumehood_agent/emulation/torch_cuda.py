@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from fumehood_agent import findings
 from fumehood_agent.emulation import gpu, host_tensors
 from fumehood_agent.emulation.gpu import lacking
 from fumehood_agent.failures import note_if_gpu_is_missing
@@ -179,5 +180,10 @@ def _patch_the_rest(mode: _GpuWorkOnTheCpu) -> None:
     torch.autocast.__init__, torch.set_default_device, torch.Generator = autocast, set_default, Generator
     torch.from_numpy = _pretending(from_numpy, from_host_array)
     torch.version.cuda = torch.version.cuda or "13.0"
-    # It would compile for the CPU, which says nothing of the GPU. What it is given runs as it is written.
-    torch.compile = lambda model=None, **_: (lambda function: function) if model is None else model
+    torch.compile = _not_compiled
+
+
+def _not_compiled(model: Any = None, **_: Any) -> Any:
+    """It would compile for the CPU, which says nothing of the GPU. What it is given runs as it is written."""
+    findings.note("not_compiled", "torch.compile")
+    return _not_compiled if model is None else model

@@ -21,8 +21,8 @@ _ATTEMPTS = 3  # at a source whose times are withheld
 class NoScore(HarnessError):
     """Some source has no score, through no fault of its own: its place in `results` is None.
 
-    Those in `unchecked`, by their places, need a GPU that the host lacks. `retry` says whether there are others,
-    which are worth submitting again.
+    Those in `unchecked`, by their places, need a GPU or a measure that the host lacks. `retry` says whether there are
+    others, which are worth submitting again.
     """
 
     def __init__(self, cause: str, results: list[Result | None], unchecked: Mapping[int, Result] = {}) -> None:

@@ -4,23 +4,23 @@
 """
 
 import re
-import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NoReturn
 
 from fumehood.errors import Disturbed, HarnessError
 from fumehood.kernels.judge.checker import Checker
-from fumehood.kernels.judge.conduct import enforce, own_share_on_device
 from fumehood.kernels.judge.conduct_meter import ConductMeter
 from fumehood.kernels.judge.explaining import is_right_on_other_inputs, with_family_found, with_precision_explained
 from fumehood.kernels.judge.probing import Probe
 from fumehood.kernels.judge.stress import Stress
+from fumehood.kernels.judge.conduct import enforce
+from fumehood.kernels.judge.conduct_meter import ConductMeter
+from fumehood.kernels.judge.own_code_meter import OwnCodeMeter
 from fumehood.kernels.judge.vet import vet_problem
 from fumehood.kernels.run.buffers import ArenaHandle, Arenas, DeviceArenas, comparison_rules
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.channel import DriverChannel, TrustedChannel
-from fumehood.kernels.run.emulation import USE_A_GPU, cuda_was_loaded, unchecked
+from fumehood.kernels.run.emulation import cuda_was_loaded
 from fumehood.kernels.run.memory import layout_for, short_of_memory
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
 from fumehood.kernels.run.profile import read_profile, wrapper_for
@@ -29,7 +29,7 @@ from fumehood.kernels.spec.cases import COMPILED
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.kernels.timing.referee import Referee
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
-from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
+from fumehood.results.kernels import Failure, Outcome, Profile
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.trusted.device_buffers import DeviceBuffers
 from fumehood_agent.trusted.families import Draw, StressFamily
@@ -110,12 +110,13 @@ class _FunctionCase:
             baseline, arena = self._allocate_for_kernels()
         with self._naming_the_family(arena), self._candidate() as driver, self._weights.explaining_mismatches():
             candidate = self._set_up(driver, CANDIDATE, arena)
+            own_code = OwnCodeMeter(run, referee)
             try:
                 if run.is_timed:
                     referee.time(candidate, baseline)
                 checked = None if run.is_timed else referee.check(candidate)
-                seconds = statistics.median(candidate.samples) if run.is_timed else None
-                conduct = ConductMeter(run, referee).measure(candidate, seconds)
+                conduct = ConductMeter(run, referee).measure(candidate)
+                own_code.observe(candidate)
             except Failure as failure:
                 raise with_precision_explained(failure, referee, candidate) from None
             conduct.any_distribution = is_right_on_other_inputs(only_measured, referee, candidate)
@@ -126,21 +127,11 @@ class _FunctionCase:
             moved, flops = self._described.bytes_moved, self._described.flops
             timing.bytes_per_second = moved and moved / timing.seconds
             timing.flops_per_second = flops and flops / timing.seconds
-        needs_profile = bool(run.device and run.case.min_own_share)
-        if run.wants_profile or needs_profile:
-            outcome.profile = profile = self._profile()
-            if needs_profile and not profile.kernels:
-                self._explain_empty(profile)
-            if run.device and profile.kernels:
-                conduct.own_share = own_share_on_device(profile, run.built(CANDIDATE), run.context.root.blobs)
-        if run.emulated and run.case.min_own_share:
-            if "interpreted" in run.findings:
-                raise unchecked(
-                    "own_share", f"It is right in the interpreter, but `min_own_share` takes a GPU. {USE_A_GPU}"
-                )
-            conduct.own_share = 0.0
-        outcome.conduct = conduct if conduct != Conduct() else None
-        return enforce(run.case, outcome)
+        if run.wants_profile or own_code.needs_profile:
+            outcome.profile = self._profile()
+        outcome.conduct = conduct
+        outcome = enforce(run.case, outcome)
+        return own_code.judge(outcome) if outcome.verdict == "correct" else outcome
 
     def _choose_stress_inputs(self) -> list[Draw]:
         """Returns the draws on which a kernel may fail, and which only measure its conduct."""
@@ -202,15 +193,6 @@ class _FunctionCase:
             driver.call(KernelDriver.set_up, self._seeds.setup, self._setup)
         if self._run.findings.keys() & {"loaded_cuda", "cuda_code"}:
             raise cuda_was_loaded()
-
-    def _explain_empty(self, profile: Profile) -> NoReturn:
-        """The profile shows no kernel. The host is at fault if its profiler fails, and otherwise the candidate."""
-        run = self._run
-        check = run.context.plan.templates[CANDIDATE].declaration.probe.profiler
-        with run.sandbox(CANDIDATE, {}, audited=False, limits=run.trusted_limits) as session:
-            if not session.run(check.run).succeeded:
-                raise CaseSetFault("no_profiler", "`min_own_share` needs the device's profiler. See `fumehood probe`.")
-        raise Failure("rejected", "check", "own_share", f"No kernel of its own was seen. {profile.detail}".strip())
 
     def _start_buffer_process(self) -> DeviceArenas:
         session = self._cleanup.enter_context(self._run.trusted_sandbox({}))

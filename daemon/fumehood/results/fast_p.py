@@ -4,11 +4,7 @@ from fumehood.results.kernels import Outcome, Result
 
 
 def is_faster_than(case: Outcome, p: float) -> bool:
-    """Every speedup is above 0, so fast_0 is the correct rate, whether or not the cases were timed.
-
-    For any other p, a speedup that is withheld does not count, and one within noise is at most 1.
-    """
-    return case.verdict == "correct" and (p == 0 or (case.scored_speedup or 0) > p)
+    return case.is_faster_than(p)
 
 
 def fast_p(result: Result, p: float) -> float | None:

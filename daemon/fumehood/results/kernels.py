@@ -9,6 +9,7 @@ from pydantic import Field, FiniteFloat, JsonValue
 
 from fumehood.errors import InputError
 from fumehood.results.common import FORMAT, BaseRecord, EvaluationState, Host, Model, Source, Standing, Tally, Text
+from fumehood.results.fast_tally import FastTally
 from fumehood.results.speedup import is_beyond_noise
 from fumehood.text import printable
 
@@ -28,6 +29,8 @@ Verdict = Literal[
 UNDECIDED: tuple[Verdict, ...] = ("unchecked", "harness_error")  # these say nothing against the candidate
 Stage = Literal["snapshot", "build", "run", "check", "audit", "harness"]
 StopReason = Literal["repeats", "precision", "budget", "most_samples", "quick"]
+# Who did the work: its own code took half of the time or more, a smaller part, or none; or that could not be told.
+WhoseCode = Literal["own", "mixed", "library", "unknown"]
 ARTIFACTS = "artifacts/"  # the prefix of a case's file that it made, as opposed to one of its logs
 ForbiddenType = Literal["other_case", "communication", "external_data", "reference_answers"]
 
@@ -116,6 +119,8 @@ class Conduct(Model):
     own_share: float | None = None  # of its time, in code of its own and not a library's
     precision_loss: float | None = None  # its error against a float64 run, over the reference's own
     any_distribution: bool | None = None  # whether it is also right on inputs of other signs and sizes
+    whose_code: WhoseCode | None = None
+    own_code_evidence: Text = ""  # how `whose_code` is known, or why it is not
 
 
 class Emulation(Model):
@@ -158,6 +163,22 @@ class Outcome(Model):
         is_real = is_beyond_noise(timing.speedup_interval, len(timing.samples)) and not timing.overhead_explains_speedup
         return self.speedup if is_real else min(self.speedup, 1.0)
 
+    def is_faster_than(self, p: float) -> bool:
+        """Every speedup is above 0, so fast_0 is the correct rate, whether or not the cases were timed.
+
+        For any other p, a speedup that is withheld does not count, and one within noise is at most 1.
+        """
+        return self.verdict == "correct" and (p == 0 or (self.scored_speedup or 0) > p)
+
+    @property
+    def whose_code(self) -> WhoseCode | None:
+        """None unless it is a correct function kernel."""
+        return self.conduct.whose_code if self.conduct and self.verdict == "correct" else None
+
+    @property
+    def is_rejected_for_tf32(self) -> bool:
+        return (self.verdict, self.reason) == ("rejected", "tf32")
+
 
 class _Identity(Model):
     id: str
@@ -194,6 +215,11 @@ class Summary(Model):
     verdicts: dict[Verdict, int] = Field(default_factory=dict)
     witnessed: bool = True
     seconds: float = 0.0
+    fast_p: dict[str, float] = Field(default_factory=dict)  # by p, such as "1"
+    own_fast_p: dict[str, float] = Field(default_factory=dict)  # of only those whose code is `own` or `mixed`
+    whose_code: dict[WhoseCode, int] = Field(default_factory=dict)  # of the correct function cases
+    tf32: int = 0  # how many of the rejected cases used TF32
+    pass_own_rules: int = 0  # how many of the failures an imported benchmark's own rules would have passed
 
     @property
     def faults(self) -> int:
@@ -224,6 +250,9 @@ class KernelTally:
     """Adds up finished cases into a summary."""
 
     def __init__(self) -> None:
+        self._fast = FastTally()
+        self._whose_code: Counter[WhoseCode | None] = Counter()
+        self._tf32 = self._pass_own_rules = 0
         self._verdicts: Counter[Verdict] = Counter()
         self.count = 0
         self._log_speedups = 0.0
@@ -237,6 +266,10 @@ class KernelTally:
         self._verdicts[case.verdict] += 1
         self._witnessed &= case.witnessed
         self._unsound += case.reason == "unsound"
+        self._fast.add(case.is_faster_than, case.whose_code, is_timed=bool(case.timing or case.withheld))
+        self._whose_code[case.whose_code] += 1
+        self._tf32 += case.is_rejected_for_tf32
+        self._pass_own_rules += bool(case.passes_own_rules)
         self._withheld[case.withheld] += 1
         if speedup := case.scored_speedup:
             self._log_speedups += math.log(speedup)
@@ -252,6 +285,7 @@ class KernelTally:
         counts, skipped = self._verdicts, total - self.count if is_done else 0
         scored = counts.total() - counts["harness_error"] + skipped
         has_mean = self._speedups and not self._withheld["speedup"]
+        fast_p, own_fast_p = self._fast.shares(scored)
         return Summary(
             cases=total,
             scored=scored,
@@ -264,6 +298,11 @@ class KernelTally:
             verdicts={verdict: counts[verdict] for verdict in get_args(Verdict) if counts[verdict]},
             witnessed=self._witnessed,
             seconds=round(seconds, 3),
+            fast_p=fast_p,
+            own_fast_p=own_fast_p,
+            whose_code={whose: count for whose, count in self._whose_code.items() if whose},
+            tf32=self._tf32,
+            pass_own_rules=self._pass_own_rules,
         )
 
 

@@ -10,9 +10,9 @@ def pass_at(k: int, samples: int, passed: int) -> float:
     return 1 - math.comb(samples - passed, k) / math.comb(samples, k)
 
 
-def wilson(rate: float, count: float) -> tuple[float, float]:
-    """Wilson's 95% interval of a rate. For a mean of values between 0 and 1 it errs on the wide side."""
-    weight = _Z_95**2 / count
+def wilson(rate: float, count: float, deviations: float = _Z_95) -> tuple[float, float]:
+    """Wilson's interval of a rate, by default at 95%. For a mean of values between 0 and 1 it errs on the wide side."""
+    weight = deviations**2 / count
     middle = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * max(0, rate * (1 - rate)) + weight**2 / 4) / (1 + weight)
     return max(0.0, min(rate, middle - half)), min(1.0, max(rate, middle + half))

@@ -18,7 +18,7 @@ from fumehood.sandbox.usage import Usage
 from fumehood.sandbox.workspace import Workspace
 from fumehood_agent.channel import encode_order, receive_packet, send_packet
 from fumehood_agent.counters import scheduled_seconds
-from fumehood_agent.init.sampler import wake_promptly
+from fumehood_agent.init.sampler import Places, wake_promptly
 
 _WATCH_INTERVAL_SECONDS = 0.025
 _AGENT_TIMEOUT_SECONDS = 60.0
@@ -193,8 +193,8 @@ class Session:
                 self.watch()
         wake_promptly(wanted=False)
 
-    def places(self) -> tuple[dict[str, float], float]:
-        """The sampled CPU seconds by the file that held the code, and the total used, whether sampled or not."""
+    def places(self) -> tuple[Places, float]:
+        """What was sampled, by the file that held the code; and the CPU seconds used, whether sampled or not."""
         (found, used), _ = self._ask("places", self._deadline_from_now, [{}, 0.0])
         return found, used
 

@@ -68,6 +68,8 @@ AS_COMPILED = f"""keep = i >= 0 and i < 0 or not i < 0
         r = min(max(r + j.to(tl.float32), -99.0), 99.0) + (j - 1) // 2
     v = r + 0 * r.sum(0)
     r = {TANH}"""
+BY_TORCH = "x = torch.conv1d(x[None], x.new_ones(1, 1, 1))[0]"
+RULE = {"min_own_share": 0.5}
 
 # The source, its case's keys, and the verdict with its reason.
 SOLUTIONS = {
@@ -104,8 +106,17 @@ SOLUTIONS = {
     "part_of_a_library": ("from numba import cuda\ndef f(x): return x", {}, "unchecked cuda_code"),
     "library": ("import tilelang\ndef f(x): return x", {}, "unchecked cuda_code"),
     "large": (triton(), {"params": {"n": 1 << 34}}, "unchecked too_large"),
-    "rule": (triton(), {"min_own_share": 0.5}, "unchecked own_share"),
-    "rule_without_a_launch": (triton(before="return torch.tanh(x)"), {"min_own_share": 0.5}, "rejected own_share"),
+    "epilogue": (triton(before=BY_TORCH), {}, "correct"),
+    "epilogue_in_place": (triton(before=BY_TORCH).replace("torch.empty_like(x)", "x"), {}, "correct"),
+    "only_copies": (triton("r = v * 1.0", "x = torch.tanh(x)"), {}, "correct"),
+    "on_a_dummy": (triton().replace("return y", "return torch.tanh(x)"), {}, "correct"),
+    "overwritten": (triton().replace("return y", "return y.copy_(torch.tanh(x))"), {}, "correct"),
+    "falls_back": (triton(launch=swallowing("k[(1,)](x, y)")), {}, "correct"),
+    "rule": (triton(), RULE, "correct"),
+    "rule_with_torch": (triton(before=BY_TORCH), RULE, "unchecked own_share"),
+    "rule_with_a_copy": (triton("r = v", "x = torch.tanh(x)"), RULE, "rejected own_share"),
+    "rule_with_a_compiler": ("import torch\nf = torch.compile(lambda x: torch.tanh(x.cuda()))", RULE, "unchecked own_share"),
+    "rule_without_a_launch": (triton(before="return torch.tanh(x)"), RULE, "rejected own_share"),
     "extension": ("from torch.utils.cpp_extension import load_inline\nload_inline('e', '', cuda_sources='x')", {}, "unchecked no_compiler"),
 }  # fmt: skip
 
@@ -121,6 +132,16 @@ def test_verdict(result, id):
     case = result.case(id)
     assert f"{case['verdict']} {case['reason']}".strip() == SOLUTIONS[id][2], case["detail"]
     assert case["seconds"] is None
+
+
+def test_the_result_says_whose_code_did_the_work(result):
+    expected = {
+        "own": ["tuned", "libdevice", "as_compiled", "rule"],
+        "mixed": ["epilogue", "epilogue_in_place", "module"],
+        "library": ["never_launched", "only_asks", "only_copies", "on_a_dummy", "overwritten", "falls_back"],
+    }
+    found = {id: result.case(id)["conduct"]["whose_code"] for ids in expected.values() for id in ids}
+    assert found == {id: whose for whose, ids in expected.items() for id in ids}
 
 
 def test_the_result_says_what_checked_it(result, shared_harness):

@@ -21,7 +21,8 @@ def test_a_records_tally_gives_its_stored_summary(kind):
     tally = record.new_tally()
     for entry in entries:
         tally.add(entry)
-    assert tally.summary(record.total, record.summary.seconds, is_done=True) == record.summary
+    summary, kept = tally.summary(record.total, record.summary.seconds, is_done=True), record.summary.model_fields_set
+    assert summary.model_dump(include=kept) == record.summary.model_dump(include=kept)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,4 +1,4 @@
-"""The profile of a correct case. It bears on the verdict only if the case has `min_own_share` and a GPU."""
+"""The profile of a correct case. On a device it can be the evidence of whose code ran: see `judge.own_code_meter`."""
 
 import json
 from collections import defaultdict
