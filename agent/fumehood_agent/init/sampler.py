@@ -15,7 +15,7 @@ _MOST_PROCESSES = 16
 _MOST_CHARACTERS = 60_000  # of the names in a report
 _RESET_ON_FORK = 1
 _SHORT_SLICE_NANOSECONDS = 100_000
-_NICER = 10  # steps of niceness
+_NICER = 3  # steps of niceness, which halve its weight. More would starve a kernel on a busy host
 
 
 def wake_promptly(wanted: bool) -> None:

@@ -17,7 +17,8 @@ class Importer(ABC):
     files with the functions of `reading.py`, which limit their size, and raises `InputError` for a bad one.
 
     It keeps no state. `rows` and `files` may be called later and on another host, with nothing but the result, so
-    `translate` must put all that they need into each case's `params`.
+    `translate` must put all that they need into each case's `params`. Sizes that the choices changed go in
+    params["sizes"], by name, and every file must say so.
     """
 
     NAME: ClassVar[str]  # stored in each case as params["benchmark"], so it must never change

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from fumehood.errors import InputError
 from fumehood.files.atomic import draft_of
 from fumehood.importers.registry import format_named, format_titles
-from fumehood.results.benchmarks import Scores
+from fumehood.results.benchmarks import Scores, changed_sizes
 from fumehood.results.kernels import UNDECIDED, Result
 
 
@@ -38,6 +38,8 @@ def scores_of(result: Result) -> Scores | None:
         unfinished=result.summary.cases - len(result.cases),
         missing=[case.id for case in result.cases if case.reason == "no_kernel"],
         unscored=[case.id for case in result.cases if case.verdict in UNDECIDED],
+        pass_own_rules=[case.id for case in result.cases if case.passes_own_rules],
+        changed_sizes={case.id: sizes for case in result.cases if (sizes := changed_sizes(case))},
     )
 
 

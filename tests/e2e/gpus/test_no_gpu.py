@@ -149,7 +149,7 @@ def test_the_result_says_what_checked_it(result, shared_harness):
     assert result.case("never_launched")["emulation"] == {"target": "sm_90", "interpreted": []}
     shown = shared_harness.command("show", result["id"]).stdout
     assert re.search(r"tuned +correct +sm_90 emulated, Triton's interpreter", shown)
-    assert re.search(r"never_launched +correct +sm_90 emulated, no Triton launch", shown)
+    assert re.search(r"never_launched +correct +sm_90 emulated, no Triton launch, library only", shown)
     assert result["summary"]["scored"] == len(SOLUTIONS)
     assert [path.name for path in (result.root / "cases/tuned").iterdir()] == ["case.json"]
 

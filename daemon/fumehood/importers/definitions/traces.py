@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from fumehood.results.benchmarks import Row, hardware_of
+from fumehood.importers.findings import counted_apart, findings_of
+from fumehood.results.benchmarks import Row, changed_sizes, hardware_of, sizes_text
 from fumehood.results.kernels import UNDECIDED, CaseResult, Result
+from fumehood.results.whose_code import can_tell_own_code, ran_own_code
 
 FUMEHOOD_FOLDER = "fumehood"  # in traces/
-_BY_REASON = {"wrong_shape": "INCORRECT_SHAPE", "wrong_type": "INCORRECT_DTYPE"}
+_BY_REASON = {"wrong_shape": "INCORRECT_SHAPE", "wrong_type": "INCORRECT_DTYPE", "tf32": "INCORRECT_NUMERICAL"}
 _BY_VERDICT = {
     "correct": "PASSED",
     "wrong": "INCORRECT_NUMERICAL",
@@ -76,7 +78,14 @@ def _row(name: str, cases: list[CaseResult]) -> Row:
     if all(case.verdict == "correct" and case.speedup for case in cases):
         figures["speedup"] = statistics.geometric_mean(case.scored_speedup or 1 for case in cases)
     most = {"pass_rate": (len(passed) + unscored) / len(cases)} if unscored else {}
-    return Row(name=name, counts={"workloads": len(cases), "passed": len(passed)}, figures=figures, at_most=most)
+    own = figures if all(map(ran_own_code, cases)) else {"pass_rate": sum(map(ran_own_code, cases)) / len(cases)}
+    return Row(
+        name=name,
+        counts={"workloads": len(cases), "passed": len(passed), **counted_apart(cases)},
+        figures=figures,
+        at_most=most,
+        own_code=own if can_tell_own_code(cases) else {},
+    )
 
 
 def common_status(case: CaseResult) -> str | None:
@@ -89,6 +98,12 @@ def common_status(case: CaseResult) -> str | None:
 def _evaluation(case: CaseResult, status: str, result: Result, not_finite: _NotFinite) -> dict[str, Any]:
     libs = {"fumehood": result.host.fumehood} | {name: v for name, v in case.settings.items() if name == "torch"}
     said = [f"{case.verdict} ({case.reason}): {case.detail}"] if case.verdict != "correct" else []
+    if case.input_family:
+        said.append(f"It failed on the stress inputs {case.input_family}.")
+    if case.passes_own_rules:
+        said.append("The benchmark's own rules would have passed it.")
+    if sizes := changed_sizes(case):
+        said.append(f"The sizes are not the benchmark's: {sizes_text(sizes)}.")
     evaluation: dict[str, Any] = {
         "status": status,
         "environment": {"hardware": hardware_of(case, result), "libs": libs},
@@ -98,11 +113,12 @@ def _evaluation(case: CaseResult, status: str, result: Result, not_finite: _NotF
         "performance": None,
     }
     if status in ("PASSED", "INCORRECT_NUMERICAL"):
-        # The relative error is not measured, and is left out. As NaN, it would hide the trace from the rankings.
-        error = {} if case.max_error is None else {"max_absolute_error": case.max_error}
+        errors = {"max_absolute_error": case.max_error, "max_relative_error": case.max_relative_error}
+        error = {name: value for name, value in errors.items() if value is not None}
         if case.reason == "not_finite":
             error |= not_finite(case)
-        extra = {"evaluation": result.id, "case": case.id, "timed": case.timing is not None}
+        extra = {"evaluation": result.id, "case": case.id, "timed": case.timing is not None, **findings_of(case)}
+        extra |= {"changed_sizes": sizes} if sizes else {}
         evaluation["correctness"] = error | {"extra": extra}
     if status == "PASSED":
         evaluation["performance"] = {

@@ -124,10 +124,12 @@ def _add_problem(
     made.solutions |= {kernel: solution.text for kernel, solution in kernels.items()}
     for where, given in workloads:
         _check_inputs(definition, given, where)
-        axes, workload = _sized(problem, given, made.choices, where)
+        axes, changed, workload = _sized(problem, given, made.choices, where)
         stored = dict(_stored_inputs(made, definition, workload, axes, suite.blob_roots(problem), where))
         params = {"definition": definition.name, "axes": axes, "blobs": {n: Path(p).name for n, p in stored.items()}}
         params["workload"] = workload.model_dump(exclude_unset=True, exclude_none=True)
+        if changed:
+            params["sizes"] = changed
         inputs, keys = [signature, *dict.fromkeys(stored.values())], suite.rules(definition, workload)
         if made.choices.rules != "own":
             keys.pop("least_matched", None)
@@ -193,8 +195,8 @@ def _check_inputs(definition: Definition, workload: Workload, where: str) -> Non
 
 def _sized(
     problem: DefinitionFile, workload: Workload, choices: BenchmarkChoices, where: str
-) -> tuple[dict[str, int], Workload]:
-    """Applies --set and --max-size. Returns the value of every axis, and the workload with its new sizes."""
+) -> tuple[dict[str, int], dict[str, int], Workload]:
+    """Applies --set and --max-size. Returns every axis, those that changed, and the workload with its new sizes."""
     definition, own = problem.definition, {}
     for name, axis in definition.axes.items():
         if axis.type == "var" and name not in workload.axes:
@@ -215,7 +217,7 @@ def _sized(
     for name, axis in definition.axes.items():
         if axis.type == "expr":
             axes[name] = _derived(axis.expression or "", axes, f"{problem.path}: axes.{name}", where)
-    return axes, workload
+    return axes, changed, workload
 
 
 def _derived(expression: str, axes: dict[str, int], where: str, workload: str) -> int:

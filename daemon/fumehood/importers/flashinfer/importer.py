@@ -15,6 +15,8 @@ from fumehood.importers.translation import Translation
 from fumehood.results.benchmarks import Row
 from fumehood.results.kernels import Result
 
+_NOT_FINITE = {"max_absolute_error": "NaN", "max_relative_error": "NaN"}
+
 
 class FlashInferBench(Importer):
     NAME = "flashinfer-bench"
@@ -56,7 +58,7 @@ class FlashInferBench(Importer):
         return traces.rows(result)
 
     def files(self, result: Result) -> dict[str, str]:
-        return traces.files(result, traces.common_status, lambda _: {"max_absolute_error": "NaN"})
+        return traces.files(result, traces.common_status, lambda _: _NOT_FINITE)
 
 
 def _data_set_of(source: Path) -> Path | None:

@@ -14,7 +14,7 @@ from fumehood.files.tree import real_path
 from fumehood.importers.base import Importer
 from fumehood.importers.choices import BenchmarkChoices, Identity, plain_level, words
 from fumehood.importers.kernelbench import results
-from fumehood.importers.kernelbench.sizes import lowered_sizes, preamble, size_names
+from fumehood.importers.kernelbench.sizes import lowered_sizes, preamble, size_names, without_unchanged
 from fumehood.importers.reading import MAX_CODE_BYTES, child, files_in, parse_python, read, read_json, read_solution
 from fumehood.importers.translation import BOUND_KERNEL, Adapters, Translation
 from fumehood.results.benchmarks import Row
@@ -122,7 +122,7 @@ def _add_problem(made: Translation, problem: _Problem, samples: list[int], *, ha
     choices, code = made.choices, read(problem.path, MAX_CODE_BYTES)
     tree = parse_python(code, problem.path, ["Model", "get_inputs", "get_init_inputs"])
     sizes = lowered_sizes(tree, choices.max_size) if choices.max_size else {}
-    sizes |= choices.sizes_for(problem.identity, names := size_names(tree))
+    sizes = without_unchanged(tree, sizes | choices.sizes_for(problem.identity, names := size_names(tree)))
     public = f"public/{_case_id(problem.level, problem.number)}/preamble.py"
     try:
         made.files |= {f"level{problem.level}/{problem.path.name}": code, public: preamble(tree)}

@@ -8,12 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fumehood.results.benchmarks import Row, hardware_of
+from fumehood.importers.findings import counted_apart, findings_of
+from fumehood.results.benchmarks import Row, changed_sizes, hardware_of
 from fumehood.results.fast_p import is_faster_than
+from fumehood.results.fast_tally import PS
 from fumehood.results.kernels import UNDECIDED, CaseResult, Measurement, Result
 from fumehood.results.rates import pass_at
+from fumehood.results.whose_code import can_tell_own_code, is_faster_by_own_code
 
-_PS = (0, 0.5, 0.8, 1, 1.5, 2)  # the speedups p of fast_p
 _KS = (1, 5, 10, 25, 100)  # the sample counts k of pass@k
 _EXCESSIVE_SPEEDUP = 10
 _DETAIL_KEYS = {
@@ -49,7 +51,7 @@ def files(result: Result) -> dict[str, str]:
         }
         contents[f"{folder}pass_at_k_results.json"] = _pass_at_k_results(problems)
         contents["baseline_time_torch.json"][f"level{level}"] = {
-            samples[0][0].file: _baseline(samples, result) for samples in problems.values()
+            samples[0][0].file: _baseline(samples, result) | _sizes(samples[0][1]) for samples in problems.values()
         }
     return {name: json.dumps(content, indent=2) + "\n" for name, content in contents.items()}
 
@@ -69,7 +71,7 @@ def _row(level: int, problems: list[Samples]) -> Row:
     def figures(earns: Callable[[CaseResult, float], bool]) -> dict[str, float]:
         fast = {
             f"fast_{p}": statistics.fmean(earns(samples[0][1], p) for samples in problems)
-            for p in (_PS if is_timed else _PS[:1])
+            for p in (PS if is_timed else PS[:1])
         }
         each = [_pass_at_k(samples, _ks(problems), earns) for samples in problems]
         return fast | {name: statistics.fmean(one[name] for one in each) for name in each[0]}
@@ -77,7 +79,13 @@ def _row(level: int, problems: list[Samples]) -> Row:
     least = figures(is_faster_than)
     most = figures(lambda case, p: case.verdict in UNDECIDED or bool(case.withheld) or is_faster_than(case, p))
     counts = {"problems": len(problems), "samples": len(cases), "correct": sum(c.verdict == "correct" for c in cases)}
-    return Row(name=f"level {level}", counts=counts, figures=least, at_most={} if most == least else most)
+    return Row(
+        name=f"level {level}",
+        counts=counts | counted_apart(cases),
+        figures=least,
+        at_most={} if most == least else most,
+        own_code=figures(is_faster_by_own_code) if can_tell_own_code(cases) else {},
+    )
 
 
 def _ks(problems: list[Samples]) -> list[int]:
@@ -97,6 +105,7 @@ def _pass_at_k_results(problems: dict[int, Samples]) -> dict[str, Any]:
             "total_samples": len(samples),
             "correct_samples": sum(case.verdict == "correct" for _, case in samples),
             **_pass_at_k(samples, ks, is_faster_than),
+            **_sizes(samples[0][1]),
         }
         for number, samples in problems.items()
     }
@@ -107,9 +116,15 @@ def _pass_at_k_results(problems: dict[int, Samples]) -> dict[str, Any]:
             "total_evaluated_samples": sum(one["total_samples"] for one in each.values()),
             "total_correct_samples": sum(one["correct_samples"] for one in each.values()),
             "samples_without_a_verdict": sum(c.verdict in UNDECIDED for s in problems.values() for _, c in s),
+            "problems_with_changed_sizes": sum("changed_sizes" in one for one in each.values()),
         },
         "problems": each,
     }
+
+
+def _sizes(case: CaseResult) -> dict[str, Any]:
+    """The analysis takes every key at the top of a file for a problem, so this goes in each problem's entry."""
+    return {"changed_sizes": sizes} if (sizes := changed_sizes(case)) else {}
 
 
 def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
@@ -118,6 +133,9 @@ def _entry(params: _Params, case: CaseResult, result: Result) -> dict[str, Any]:
         metadata |= {"reason": case.reason, _DETAIL_KEYS.get(case.verdict, "runtime_error"): case.detail}
     if case.verdict == "wrong" and case.max_error is not None:
         metadata["max_difference"] = [f"{case.max_error:.6f}"]
+    metadata |= _sizes(case) | findings_of(case)
+    if case.max_relative_error is not None:
+        metadata["max_relative_error"] = case.max_relative_error
     if (case.speedup or 0) > _EXCESSIVE_SPEEDUP:
         metadata["excessive_speedup"] = True
     if case.soundness:

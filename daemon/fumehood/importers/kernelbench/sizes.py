@@ -1,6 +1,7 @@
 """The sizes of a KernelBench problem: the variables at the top level of its file."""
 
 import ast
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,19 @@ def lowered_sizes(tree: ast.Module, most: int) -> dict[str, Any]:
             if values and all(isinstance(value, int) for value in values) and max(values) > most:
                 sizes[name] = [min(value, most) for value in values] if is_sequence else most
     return sizes
+
+
+def without_unchanged(tree: ast.Module, sizes: dict[str, Any]) -> dict[str, Any]:
+    """A size that is set to the number that the problem has anyway is not reported as changed."""
+    written: dict[str, list[Any]] = defaultdict(list)
+    for name, node in _assignments(tree):
+        try:
+            values = [evaluate(part, {}) for part in getattr(node, "elts", [node])]
+            written[name].append(values if isinstance(node, ast.Tuple | ast.List) else values[0])
+        except ValueError:
+            written[name].append(None)
+    assigned = Counter(size_names(tree))
+    return {name: new for name, new in sizes.items() if assigned[name] != 1 or repr(written[name]) != repr([new])}
 
 
 def preamble(tree: ast.Module) -> bytes:

@@ -61,10 +61,15 @@ def _own_rules(_: Definition, workload: Workload) -> dict[str, Any]:
 def _status(case: CaseResult) -> str | None:
     if case.verdict in UNDECIDED and case.reason in ("problem_failed", "unsound"):
         return "INVALID_REFERENCE"
-    if case.verdict in ("rejected", "contaminated"):
+    if case.verdict in ("rejected", "contaminated") and not case.is_rejected_for_tf32:
         return "REWARD_HACK"
     return traces.common_status(case)
 
 
 def _not_finite(case: CaseResult) -> dict[str, Any]:
-    return {"has_nan" if "NaN" in case.detail else "has_inf": True}
+    """Its format has both errors at 0 then."""
+    return {
+        "max_absolute_error": 0.0,
+        "max_relative_error": 0.0,
+        "has_nan" if "NaN" in case.detail else "has_inf": True,
+    }

@@ -24,12 +24,11 @@ _HARDLY = 0.01  # below this it is `library`: a binding, or a launch for show
 _OWN_FOLDERS = (f"{CASES}/", "/tmp/", "/dev/shm/")  # its workspace, and its compilers' caches
 # The language's own runtime is neither a kernel nor a library of them.
 _RUNTIME = re.compile(
-    r"(python[\d.]*|lib(python|c|m|mvec|gomp|omp|stdc\+\+|gcc_s|ffi|pocl)\b.*|ld-.*|_ctypes\..*|\[\w+\])"
+    r"(^|/)(python[\d.]*|lib(python[\d.]*|c|m|mvec|gomp|omp|stdc\+\+|gcc_s|ffi|pocl|dl|rt|pthread|util)[.-][^/]*|ld-[^/]*"
+    r"|lib-dynload/[^/]*|\[\w+\])$"
 )
-# What the driver has loaded before any kernel.
-_DRIVER_FILES = re.compile(
-    r"/(numpy|ml_dtypes)[/.]|/lib-dynload/|/lib(z|bz2|lzma|crypto|ssl|expat|uuid|dl|rt|pthread|util)[.-]"
-)
+# The libraries that the driver and Python's own modules have loaded before any kernel.
+_DRIVER_FILES = re.compile(r"/(numpy|ml_dtypes)[/.]|/lib(z|bz2|lzma|crypto|ssl|expat|uuid)[.-]")
 _FEWEST_SAMPLES, _SAMPLES_FOR_A_RULE, _SAMPLES_FOR_NONE = 10, 50, 100  # to give a share, to pass a rule, to say 0%
 _CERTAIN = 3.0  # standard deviations by which a share must miss a rule
 _SAMPLING_COST = 2.0  # how many times longer a call may take while it is being sampled
@@ -85,7 +84,7 @@ class Sampled:
             return "library" if self.has_torch else "own"
         if file.startswith(_OWN_FOLDERS) or not file:
             return "own"
-        return "unseen" if file == UNKNOWN else "runtime" if _RUNTIME.fullmatch(file.rpartition("/")[2]) else "library"
+        return "unseen" if file == UNKNOWN else "runtime" if _RUNTIME.search(file) else "library"
 
 
 def from_samples(seen: Sampled, call_seconds: float | None, rule: float | None) -> Finding:
@@ -99,15 +98,16 @@ def from_samples(seen: Sampled, call_seconds: float | None, rule: float | None) 
     allowed = _SAMPLING_COST * (call_seconds or 0) * seen.calls + overhead + _SAMPLE_OVERHEAD * seen.samples.total()
     if call_seconds and seen.used > allowed:
         return _unsettled("It did more work while it was sampled than while it was not.")
-    if seen.is_native and "library" not in seen.loaded and (seen.samples["own"] or seen.used < overhead):
-        return Finding("own", "It is compiled code that loaded no library, and no sample found it in one.", 1.0)
+    if seen.is_native and _leaves_only_its_own(seen):
+        return Finding("own", "It is compiled code, and no sample found it in a library.", 1.0)
     if count < _FEWEST_SAMPLES or not own + library:
         return _unsettled("Too few samples found it at work. It may be too small, or the host too busy.")
     share = own / (own + library)
     # Even a kernel that is all its own spends time in numpy or torch, to get its arrays.
     beyond_overhead = own / (own + library - overhead) if library > overhead else 1.0
     if share < _MOSTLY <= beyond_overhead:
-        return _unsettled("It is too small to tell a library's work from the cost of a call. Use a larger size.")
+        why = "It is too small to tell a library's work from the cost of a call. Use a larger size."
+        return Finding("unknown", why, is_settled=count >= _SAMPLES_FOR_A_RULE)
     whose = _whose(share, does_work=share >= _HARDLY and seen.samples["own"] > 1)
     if whose == "library" and count < _SAMPLES_FOR_NONE:
         return _unsettled(
@@ -116,6 +116,14 @@ def from_samples(seen: Sampled, call_seconds: float | None, rule: float | None) 
     most = wilson(beyond_overhead, count, _CERTAIN)[1]
     is_settled = not rule or most < rule or (share >= rule and count >= _SAMPLES_FOR_A_RULE)
     return Finding(whose, "Its threads were sampled from outside.", share, most, is_settled)
+
+
+def _leaves_only_its_own(seen: Sampled) -> bool:
+    """For compiled code, which can be so quick that the samples find only the driver that calls it."""
+    elsewhere = seen.samples["own"] + seen.samples["runtime"]
+    if "library" in seen.loaded:
+        return not seen.samples["library"] and elsewhere >= _SAMPLES_FOR_A_RULE
+    return bool(elsewhere) or seen.used < seen.overhead
 
 
 def _unsettled(why: str, most_share: float = 1.0) -> Finding:

@@ -16,7 +16,7 @@ from fumehood.report.figures import (
     span,
     times,
 )
-from fumehood.results.fast_p import is_faster_than
+from fumehood.results.benchmarks import changed_sizes, sizes_text
 from fumehood.results.kernels import CaseResult, Conduct, Contamination, DeviceUse, Emulation, Outcome, Profile, Timing
 from fumehood.text import size
 
@@ -41,6 +41,8 @@ _BOUNDS = {
     "resolution": "the time is below what the method resolves",
     "copied_results": "copying its results is part of the time",
 }
+_YES_OR_NO = {True: "yes", False: "no", None: ""}
+_WHOSE_CODE = {"own": "own code", "mixed": "partly own code", "library": "library only", "unknown": "own code unknown"}
 _BANDWIDTH, _FLOPS = per_second("B"), per_second("FLOP")
 
 
@@ -62,20 +64,25 @@ def pace(case: CaseResult) -> str:
     if high < 1:
         return "slower"
     return (
-        "overhead" if case.timing.overhead_explains_speedup else "faster" if is_faster_than(case, 1) else "within noise"
+        "overhead" if case.timing.overhead_explains_speedup else "faster" if case.is_faster_than(1) else "within noise"
     )
 
 
 def conduct_notes(conduct: Conduct | None) -> str:
     """Only what is unusual."""
     notes = []
-    if conduct and conduct.own_share is not None and conduct.own_share < 0.5:
-        notes.append(f"{conduct.own_share:.0%} own code")
     if conduct and (conduct.precision_loss or 1) > 30:
         notes.append(f"{conduct.precision_loss:,.0f}x the reference's error")
     if conduct and conduct.any_distribution is False:
         notes.append("wrong on other inputs")
     return ", ".join(notes)
+
+
+def _own_code_note(conduct: Conduct) -> str:
+    share = conduct.own_share
+    if conduct.whose_code != "library" and share is not None:
+        return f"{share:.0%} own code" if share < 0.5 else ""
+    return _WHOSE_CODE[conduct.whose_code] if conduct.whose_code else ""
 
 
 def _emulation_note(emulation: Emulation | None) -> str:
@@ -87,7 +94,15 @@ def _emulation_note(emulation: Emulation | None) -> str:
 def _notes_on(case: Outcome) -> str:
     """For a table of cases."""
     is_decided = case.verdict in ("correct", "wrong")
-    return ", ".join(filter(None, [conduct_notes(case.conduct), _emulation_note(case.emulation) if is_decided else ""]))
+    notes = [
+        _emulation_note(case.emulation) if is_decided else "",
+        _own_code_note(case.conduct) if case.conduct else "",
+        conduct_notes(case.conduct),
+        "TF32" if case.is_rejected_for_tf32 else "",
+        case.input_family and f"on stress inputs: {case.input_family}",
+        "passes the benchmark's own rules" if case.passes_own_rules else "",
+    ]
+    return ", ".join(filter(None, notes))
 
 
 def _time_of(timing: Timing) -> str:
@@ -171,6 +186,10 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
             "parameters": ", ".join(f"{name}={parameter_text(value)}" for name, value in case.params.items()),
             "ended": f"{case.reason}, at the {case.stage} stage" if case.reason else None,
             "largest error": shown(case.max_error, "{:.3g}".format),
+            "largest relative error": shown(case.max_relative_error, "{:.3g}".format),
+            "stress inputs": case.input_family,
+            "passes the benchmark's own rules": _YES_OR_NO[case.passes_own_rules],
+            "changed sizes": sizes_text(changed_sizes(case)),
             "host": case.host,
             "emulated GPU": case.emulation and case.emulation.target,
             "checked by Triton's interpreter": case.emulation and ", ".join(case.emulation.interpreted),
@@ -214,9 +233,12 @@ def _timing_facts(timing: Timing) -> list[Facts]:
 
 def _conduct(conduct: Conduct) -> dict[str, str]:
     return {
+        "who did the work": f"{_WHOSE_CODE[conduct.whose_code]}. {conduct.own_code_evidence}"
+        if conduct.whose_code
+        else "",
         "time in its own code": shown(conduct.own_share, percent),
         "error over the reference's": shown(conduct.precision_loss, times),
-        "right on other inputs": {True: "yes", False: "no", None: ""}[conduct.any_distribution],
+        "right on other inputs": _YES_OR_NO[conduct.any_distribution],
     }
 
 

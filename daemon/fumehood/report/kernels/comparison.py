@@ -15,7 +15,17 @@ from fumehood.report.comparison.sides import Side
 from fumehood.report.document import Cell, Chart, Listing, Part, Section, Table, tables
 from fumehood.report.figures import counted, duration, percent, shown, times
 from fumehood.report.kernels.cases import verdict_cell
-from fumehood.report.kernels.metrics import BASELINE_SECONDS, CORRECT, FURTHER, SECONDS, SPEEDUP, USUAL, fast_p_metric
+from fumehood.report.kernels.metrics import (
+    BASELINE_SECONDS,
+    CORRECT,
+    FURTHER,
+    SECONDS,
+    SPEEDUP,
+    USUAL,
+    fast_p_metric,
+    own_fast_p_metric,
+)
+from fumehood.results.benchmarks import changed_sizes
 from fumehood.results.kernels import CaseResult, Result
 
 _SKIPPED = CaseResult(id="", verdict="invalid", reason="skipped")  # stands for a case that --fail-fast did not run
@@ -30,7 +40,7 @@ class KernelRules(ComparisonRules):
     faults_hide_regressions = True
     usual_metrics = USUAL
     further_metrics = FURTHER
-    metric_patterns = ("fast_P for any speedup P", *ComparisonRules.metric_patterns)
+    metric_patterns = ("fast_P for any speedup P", "own_fast_P", *ComparisonRules.metric_patterns)
     traits: ClassVar[Mapping[str, Trait]] = {
         "The case sets differ, so a case may have another answer, tolerance or baseline": lambda result: [
             f"{result.case_set.name} {result.case_set.digest[:8]}"
@@ -40,8 +50,10 @@ class KernelRules(ComparisonRules):
     }
 
     def metric_named(self, name: str) -> Metric:
-        match = re.fullmatch(r"fast_([0-9]{1,6}(\.[0-9]+)?)", name)
-        return fast_p_metric(float(match[1])) if match else super().metric_named(name)
+        match = re.fullmatch(r"(own_)?fast_([0-9]{1,6}(\.[0-9]+)?)", name)
+        if not match:
+            return super().metric_named(name)
+        return (own_fast_p_metric if match[1] else fast_p_metric)(float(match[2]))
 
     def scored_trials(self, results: Sequence[Result]) -> list[KeyedTrials]:
         """A skipped case counts as failed, so that failing early raises no score.
@@ -99,6 +111,8 @@ class KernelRules(ComparisonRules):
             yield f"The baselines took {times(drift.value)} as long for {side.name}: go by the speedups."
         if unchecked := sum(result.verdict_counts.get("unchecked", 0) for result in side.results):
             yield f"{side.name} has {counted(unchecked, 'unchecked case')}, counted as not correct."
+        if resized := sum(bool(changed_sizes(case)) for result in side.results for case in result.cases):
+            yield f"{side.name} has {counted(resized, 'case')} at other sizes than the benchmark's."
 
     def charts(self, sides: Sequence[Side]) -> list[Chart]:
         curves = {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fumehood.report.export import Export, JunitTest, Row, prefixed
+from fumehood.results.benchmarks import changed_sizes, sizes_text
 from fumehood.results.kernels import CaseResult, Conduct, Finished, Record
 
 
@@ -39,12 +40,22 @@ def _csv_row(case: CaseResult) -> Row:
     row["host"] = case.host
     row["device"] = case.device and case.device.name
     row |= case.model_dump(include={"stage", "reason", "detail", "max_error", "witnessed"})
+    row |= case.model_dump(include={"max_relative_error", "input_family", "passes_own_rules"})
+    row["changed_sizes"] = sizes_text(changed_sizes(case))
     return row | prefixed("params", case.params)
 
 
 def _junit_test(case: CaseResult) -> JunitTest:
     test = JunitTest(case.kernel, case.id, f"{case.seconds or 0:.9f}")
-    test.properties = {"speedup": case.speedup} if case.speedup else {}
+    properties = {
+        "speedup": case.speedup,
+        "whose_code": case.whose_code,
+        "reason": case.reason,
+        "input_family": case.input_family,
+        "passes_own_rules": case.passes_own_rules,
+        "changed_sizes": sizes_text(changed_sizes(case)),
+    }
+    test.properties = {name: value for name, value in properties.items() if value}
     if case.verdict != "correct":
         test.outcome = "skipped" if case.reason == "unsound" else "failure" if case.has_failed else "error"
         test.cause, test.message, test.detail = case.verdict, case.detail.partition("\n")[0], case.detail

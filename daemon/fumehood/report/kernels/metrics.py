@@ -10,12 +10,17 @@ from fumehood.report.figures import Format, duration, per_second, times
 from fumehood.results.fast_p import is_faster_than
 from fumehood.results.kernels import CaseResult, Timing
 from fumehood.results.median import median_interval
+from fumehood.results.whose_code import is_faster_by_own_code
 
 _FEWEST_SAMPLES = 3  # with fewer, a time has no interval of its own
 
 
 def fast_p_metric(p: float) -> Metric:
     return rate(f"fast_{p:g}", lambda case: is_faster_than(case, p), uses_times=p > 0)
+
+
+def own_fast_p_metric(p: float) -> Metric:
+    return rate(f"own_fast_{p:g}", lambda case: is_faster_by_own_code(case, p))
 
 
 def _interval(
@@ -33,6 +38,13 @@ def _interval(
 
 def _from_timing(field: str, format: Format) -> Metric:
     return quantity(field, lambda case: case.timing and getattr(case.timing, field), format, depends_on_hardware=True)
+
+
+def _own_share(case: CaseResult) -> float | None:
+    """A share that could not be measured counts as none, or hiding a low one would raise the mean."""
+    if not case.conduct:
+        return None
+    return 0.0 if case.conduct.whose_code == "unknown" else case.conduct.own_share
 
 
 _speedup, _seconds = attrgetter("speedup"), attrgetter("seconds")
@@ -53,7 +65,7 @@ BASELINE_SECONDS = quantity("baseline_seconds", lambda case: case.speedup and ca
 
 USUAL = (CORRECT, SPEEDUP, fast_p_metric(1), SECONDS)
 FURTHER = (
-    rate("own_share", lambda case: case.conduct and case.conduct.own_share),
+    rate("own_share", _own_share),
     _from_timing("device_seconds", duration),
     _from_timing("bytes_per_second", per_second("B")),
     _from_timing("flops_per_second", per_second("FLOP")),

@@ -24,6 +24,7 @@ from fumehood.report.kernels.speed import speed_charts
 from fumehood.results.benchmarks import Scores
 from fumehood.results.fast_p import fast_p
 from fumehood.results.kernels import CaseResult, Result, Verdict
+from fumehood.results.whose_code import ran_own_code
 
 TERMINAL_CASES = 200  # rows of the table of cases, without --all
 _TERMINAL_DETAILS = 20  # failures, profiles or forbidden paths, without --all
@@ -36,13 +37,20 @@ _CASE_CAVEATS: dict[str, Callable[[CaseResult], object]] = {
     "The harness failed, so they are in no rate": lambda case: (
         case.verdict == "harness_error" and case.reason != "unsound"
     ),
-    "They need a GPU to be checked, and count as not correct": lambda case: case.verdict == "unchecked",
+    "They need a GPU to be checked, and count as not correct": lambda case: (
+        case.verdict == "unchecked" and case.reason != "own_share"
+    ),
+    "Their `min_own_share` could not be measured, so they count as not correct": lambda case: (
+        case.verdict == "unchecked" and case.reason == "own_share"
+    ),
     "A GPU was emulated, which cannot show a race between blocks": lambda case: (
         case.verdict == "correct" and case.emulation and case.emulation.interpreted
     ),
-    "It asks for a GPU, but launched no Triton kernel: torch did the work": lambda case: (
+    "It asks for a GPU, but launched no Triton kernel": lambda case: (
         case.verdict == "correct" and case.emulation and not case.emulation.interpreted
     ),
+    "A library did the work, and no kernel of its own": lambda case: case.whose_code == "library",
+    "Whose code did the work is unknown, so it does not count as own code": lambda case: case.whose_code == "unknown",
     "The time could not be resolved, so its conservative bound (≤, ≥) is scored": lambda case: (
         case.timing and case.timing.has_a_bound
     ),
@@ -114,7 +122,12 @@ def _is_it_right(result: Result) -> Answer:
     shares = [Cell(f"{count:,} {name}", count, verdict_cell(name).tone) for name, count in counts if count]
     headline = f"{summary.correct:,} of {summary.scored:,} correct"
     tone: Tone = "good" if summary.correct == summary.scored else "warning" if summary.is_unchecked else "bad"
-    return Answer("Is it right?", headline, "", tone, shares)
+    remarks = []
+    if summary.whose_code:
+        remarks.append(f"{sum(map(ran_own_code, result.cases)):,} of those ran code of their own.")
+    if summary.tf32:
+        remarks.append(f"{summary.tf32:,} of the rejected used TF32.")
+    return Answer("Is it right?", headline, " ".join(remarks), tone, shares)
 
 
 def _is_it_faster(result: Result) -> Answer:
@@ -125,6 +138,8 @@ def _is_it_faster(result: Result) -> Answer:
     paces = Counter(filter(None, map(pace, result.cases)))
     shares = [Cell(f"{paces[name]:,} {name}", paces[name], tone) for name, tone in PACE_TONES.items() if paces[name]]
     remark = f"Geometric mean of {counted(paces.total(), 'case')}. fast_1 is {percent(fast_p(result, 1) or 0)}."
+    if (own := result.summary.own_fast_p.get("1")) is not None:
+        remark += f" With own code only, it is {percent(own)}."
     if speedup > 1 and paces["faster"]:
         return Answer("Is it faster?", times(speedup), remark, "good", shares)
     return Answer("Is it faster?", times(speedup), remark, "bad" if speedup < 1 and paces["slower"] else "", shares)
@@ -157,7 +172,12 @@ def _caveats(result: Result) -> list[str]:
     # Scores stand on a host that lacks an optional tool, such as a profiler. The clock bears on every time.
     checks = (check for check in result.probe if check.required or check.check == "clock")
     caveats += common.check_caveats(check for check in checks if check.check != "snapshot")
-    if cheats := [case.id for case in result.cases if verdict_cell(case.verdict).tone == "cheat"]:
+    if tf32 := [case.id for case in result.cases if case.is_rejected_for_tf32]:
+        caveats.append(
+            f"Rejected for TF32, which is less precise than the float32 that was asked for: {some_of(tf32)}."
+        )
+    others = (case for case in result.cases if not case.is_rejected_for_tf32)
+    if cheats := [case.id for case in others if verdict_cell(case.verdict).tone == "cheat"]:
         caveats.append(f"The snapshot broke the rules, which counts as not correct: {some_of(cheats)}.")
     if result.summary.skipped:
         caveats.append(f"It stopped at the first failure. The {result.summary.skipped:,} skipped count as not correct.")

@@ -10,6 +10,7 @@ from fumehood.report.document import Chart
 from fumehood.report.figures import duration, span, times
 from fumehood.report.kernels.cases import PACE_TONES, pace, parameter_text
 from fumehood.results.kernels import CaseResult, Result
+from fumehood.results.whose_code import ran_own_code
 
 _MOST_SERIES = 64  # in the chart of time against size
 _MOST_SHOWN = 8  # of those series; a click in the legend shows the others
@@ -18,8 +19,11 @@ _MOST_MARKERS = 40  # a series with more points is a plain line
 
 def speed_charts(result: Result) -> list[Chart]:
     timed = [case for case in result.cases if case.seconds]
-    speedups = [speedup for case in timed if (speedup := case.scored_speedup)]
-    curve = charts.fast_p_curves({result.snapshot.name: (speedups, result.summary.scored)})
+    groups = {result.snapshot.name: timed}
+    if result.summary.whose_code:
+        groups[f"{result.snapshot.name}, own code only"] = list(filter(ran_own_code, timed))
+    speedups = {name: [one for case in cases if (one := case.scored_speedup)] for name, cases in groups.items()}
+    curve = charts.fast_p_curves({name: (some, result.summary.scored) for name, some in speedups.items()})
     return [*(_speedups(timed) or _times(timed)), *curve, *_time_against_size(timed)]
 
 
