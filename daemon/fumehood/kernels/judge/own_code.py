@@ -92,7 +92,8 @@ def from_samples(seen: Sampled, call_seconds: float | None, rule: float | None) 
     own, library, unseen = seen.seconds["own"], seen.seconds["library"], seen.seconds["unseen"]
     count, overhead = seen.samples["own"] + seen.samples["library"], seen.overhead
     if unseen > own + library + overhead:  # a library cannot hide between the samples
-        return _unsettled("Most of its time went to system calls, or to processes that ended.")
+        why = "Most of its time went to system calls, or to processes that ended."
+        return Finding("unknown", why, is_settled=seen.samples["unseen"] >= _SAMPLES_FOR_A_RULE)
     if "own" not in seen.loaded:
         return Finding("library", "It loaded no machine code of its own.", 0.0, 0.0)
     allowed = _SAMPLING_COST * (call_seconds or 0) * seen.calls + overhead + _SAMPLE_OVERHEAD * seen.samples.total()

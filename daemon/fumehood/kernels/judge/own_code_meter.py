@@ -106,7 +106,8 @@ class OwnCodeMeter:
         return own_code.from_launches(seconds, files, idle, has_other_compiler="gpu_library" in self._needs)
 
     def _observed_call(self, candidate: TimedFunction, observer: Observer, reply: TypeAdapter[_Reply]) -> _Reply | None:
-        """One call on the last round's inputs. It is not checked, so that no fault of an observer fails a kernel."""
+        """One call. It is not checked, so that no fault of an observer fails a kernel."""
+        self._referee.make_inputs_and_answers()  # or reused memory could already hold what a kernel writes
         self._referee.buffers.poison_outputs(candidate.arena.number, 0, 1)
         self._referee.buffers.copy_inputs(candidate.arena.number, first=0, end=1, flush=False)
         with suppress(Failure, ValidationError):
