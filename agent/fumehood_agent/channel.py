@@ -35,5 +35,5 @@ class Channel:
         return name.decode() or "finish", arguments, fds
 
 
-def encode_order(name: str, *arguments: "str | list[str] | dict[str, str] | dict[int, int]") -> bytes:
+def encode_order(name: str, *arguments: "int | str | list[str] | dict[str, str] | dict[int, int]") -> bytes:
     return name.encode() + b" " + marshal.dumps(arguments, 2)  # version 2 suits every Python 3

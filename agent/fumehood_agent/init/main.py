@@ -89,6 +89,8 @@ class Agent:
             self._channel.report("places", self._sampler.take(), used / 1e9)
         elif order == "memory":
             self._send_memory_fd()
+        elif order == "newest":
+            self._report_newest_pid()
         elif order == "run":
             self._run(fds, *marshal.loads(arguments))
         else:
@@ -98,13 +100,18 @@ class Agent:
             self._channel.report("finish")
             self._finished = True
 
-    def _run(self, fds: "list[int]", command: Command, environment: "dict[str, str]", limits: "dict[int, int]") -> None:
+    def _run(
+        self, fds: "list[int]", command: Command, environment: "dict[str, str]", limits: "dict[int, int]", cgroups: int
+    ) -> None:
+        """The first of `fds` are the entries to so many `cgroups`. The rest are the command's."""
         self._pid = os.fork()
         if self._pid == 0:
-            self._become(command, environment, limits, [self._far_gate.fileno(), *fds])
+            self._far_gate.send(b"1" if _enter_cgroups(fds[:cgroups]) else b"0")
+            self._become(command, environment, limits, [self._far_gate.fileno(), *fds[cgroups:]])
         self._far_gate.close()
         for fd in fds:
             os.close(fd)
+        has_entered = self._gate.recv(1) == b"1"
         reply, listeners = receive_packet(self._gate)
         if reply != b"confined":
             raise RuntimeError(f"the command could not be confined: {reply.decode()}")
@@ -112,7 +119,7 @@ class Agent:
             self._witness = Witness(listeners[0], self._channel, os.getcwdb(), self._pid)
             self._poll.register(listeners[0], select.POLLIN)
         self._gate.send(b"\n")
-        self._channel.report("run", bool(self._witness and self._witness.can_read_paths))
+        self._channel.report("run", bool(self._witness and self._witness.can_read_paths), has_entered)
         self._started = self._clock()
 
     def _become(
@@ -179,7 +186,13 @@ class Agent:
         except ChildProcessError:
             seconds = self._clock() - self._started
         cpu = counters(resource.getrusage(resource.RUSAGE_CHILDREN))["cpu_seconds"] - self._cpu_at_start
+        self._report_newest_pid()
         self._channel.report("exit", status, seconds, cpu, used, left_behind)
+
+    def _report_newest_pid(self) -> None:
+        """It counts the threads that were ever started here, and can be read only from inside."""
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            self._channel.report("newest", int(file.read().split()[-1]))
 
     def _sample(self) -> None:
         """Stop the sandbox, and see where it has got to since it was resumed."""
@@ -196,6 +209,19 @@ class Agent:
         else:
             self._channel.report("memory", fds=(memory,))
             os.close(memory)
+
+
+def _enter_cgroups(entries: "list[int]") -> bool:
+    """Moves this process, which has one thread. Before Linux 5.16, v2 can refuse that from inside a sandbox."""
+    try:
+        for entry in entries:
+            os.write(entry, b"0")
+    except OSError:
+        return False
+    finally:
+        for entry in entries:
+            os.close(entry)
+    return True
 
 
 def main(path: str = "", cores: str = "") -> None:

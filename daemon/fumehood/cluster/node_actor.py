@@ -121,11 +121,12 @@ class NodeActor:
         args: tuple[Any, ...],
         outputs: tuple[str, ...],
         new_cases: tuple[str, ...],
+        memory: int | None = None,
     ) -> StepReport:
         replica, faults = self._replicas[id], []
         for case in new_cases:  # the audit needs only their names
             replica.root.case_file(case).touch()
-        replica.tasks.add(task := Task(function, replica.root.path, *args))
+        replica.tasks.add(task := Task(function, replica.root.path, *args, memory=memory))
         task.on_fault = lambda *fault: faults.append(fault)
         if replica.is_abandoned:
             task.abandon()

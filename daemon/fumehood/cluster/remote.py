@@ -126,7 +126,9 @@ class RemoteNode(Node):
             return None
         function, (_, *args) = step.task.call  # the node puts the path of its own root first
         step.task.interrupt = partial(self._actor.abandon.remote, root.id)
-        report: StepReport = await self.call("perform", root.id, function, args, step.outputs, step.new_cases)
+        report: StepReport = await self.call(
+            "perform", root.id, function, args, step.outputs, step.new_cases, step.task.memory
+        )
         for fault in report.faults:
             step.task.on_fault(*fault)
         with closing(Delivery(root.path, step.outputs, f"cases/{step.case}")) as delivery:

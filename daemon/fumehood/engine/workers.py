@@ -25,6 +25,8 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from fumehood import cancellation
+from fumehood.devices.memory import ShortOfMemory
+from fumehood.engine.memory_queue import USUAL_CLAIM_BYTES, MemoryQueue
 from fumehood.errors import HarnessError, InputError, ProbeFailed
 from fumehood.files.disk import is_disk_full
 
@@ -35,11 +37,13 @@ _ABANDON_SECONDS = 10.0  # a worker that has not given an abandoned task up by t
 class Task:
     """A call for a worker to make. After a harness fault it is tried again, up to three attempts in all.
 
-    `done` gets the function's value, the error of the last attempt, or None if the task was abandoned.
+    `done` gets the function's value, the error of the last attempt, or None if the task was abandoned. It waits until
+    the host has `memory` bytes for it. Once it has been killed for the host's lack of memory, it runs alone.
     """
 
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *args: Any, memory: int | None = None) -> None:
         self.call = function, args
+        self.memory = memory or USUAL_CLAIM_BYTES
         self.done: Future[Any] = Future()
         self.on_fault: Callable[[int, HarnessError], None] = lambda *_: None
         self.abandoned = threading.Event()
@@ -66,7 +70,7 @@ class Workers:
     ) -> None:
         """Each worker imports the module `preload` when it starts, and has `variables` in its environment."""
         self.count = count
-        self._new_slot = partial(_Slot, self._next_for, preload, on_start, variables)
+        self._new_slot = partial(_Slot, self._next_for, MemoryQueue(), preload, on_start, variables)
         self._lock = threading.Lock()
         self._slots: list[_Slot] = []
         self._idle: list[_Slot] = []
@@ -111,6 +115,7 @@ class _Slot(threading.Thread):
     def __init__(
         self,
         on_free: Callable[["_Slot"], None],
+        memory: MemoryQueue,
         preload: str,
         on_start: Callable[[int], None],
         variables: Mapping[str, str],
@@ -118,6 +123,7 @@ class _Slot(threading.Thread):
         super().__init__(daemon=True)
         self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._on_free = on_free
+        self._memory = memory
         self._preload = preload
         self._on_start = on_start
         self._variables = variables
@@ -157,16 +163,21 @@ class _Slot(threading.Thread):
             task.abandon()
 
     def _perform(self, task: Task) -> Any:
+        def is_abandoned() -> bool:
+            return self._closing or task.abandoned.is_set()
+
+        alone = False
         for attempt, pause in enumerate((0, *_RETRY_PAUSES_SECONDS), 1):
             task.abandoned.wait(pause)
             try:
                 connection = self._connection()
-                with self._lock:
-                    self._running = task
-                    if self._closing or task.abandoned.is_set():
-                        return None
-                    connection.send(task.call)
-                error, value = self._reply(connection, task)
+                with self._memory.admitted(task.memory, alone=alone, is_abandoned=is_abandoned):
+                    with self._lock:
+                        self._running = task
+                        if is_abandoned():
+                            return None
+                        connection.send(task.call)
+                    error, value = self._reply(connection, task)
             except (EOFError, OSError) as cause:
                 error = HarnessError(f"A worker process ended with status {self._end_worker()} ({cause!r}).")
             finally:
@@ -176,6 +187,7 @@ class _Slot(threading.Thread):
                 return None if error else value
             if isinstance(error, InputError | ProbeFailed):  # it would only happen again
                 break
+            alone |= isinstance(error, ShortOfMemory)
             task.on_fault(attempt, error)
         raise error
 

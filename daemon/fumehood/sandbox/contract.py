@@ -3,6 +3,7 @@
 import os
 import socket
 import stat
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, Field, TypeAdapter, V
 from fumehood.devices.device import Device, Tool
 from fumehood.files.schema import Declaration
 from fumehood.files.tree import is_within
+from fumehood.sandbox.cgroups.cgroup import Cgroup
 
 ROOT = "/eval"
 CASES = f"{ROOT}/cases"
@@ -154,6 +156,12 @@ class Process(Protocol):
     limits_processes: bool  # whether the backend enforces `hard_process_limit`. If not, Session sets RLIMIT_NPROC
     is_warm: bool  # whether the agent has imported the spec's `preload` already
     owner: int | None  # the host uid that its files must have, if not ours
+
+    def provide_cgroup(self, cleanup: ExitStack) -> tuple[Cgroup | None, tuple[int, ...]]:
+        """The command's cgroup, if it can have one, and the descriptors by which it enters, if it is not there yet.
+
+        `cleanup` is closed after `stop`.
+        """
 
     def stop(self) -> None:
         """Kills whatever is left, and returns only when every process is dead. It may be called more than once."""

@@ -36,6 +36,7 @@ _WORKSPACE = f"{CASES}/_probe"
 _LOAD_SCRIPT = f'set -ae; . "$FUMEHOOD_TEMPLATE/{SCRIPT}" >&2; env -0'
 _SET_BY_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 _MAX_ENVIRONMENT_BYTES = 32_000
+_NO_CGROUP = "the host grants no cgroup, so only resident memory is watched"
 _UNWITNESSED = "attempts are NOT witnessed: this kernel offers no seccomp listener, or Yama hides processes' memory"
 
 
@@ -199,9 +200,9 @@ class Prober:
         image = self.toolchain.image
         tools = f"the image {self._template.declaration.image} ({image[:19]})" if image else "the host's toolchain"
         attempts = "attempts are witnessed" if self._witnessed else _UNWITNESSED
-        return CheckResult(
-            check="environment", ok=True, detail=f"{SCRIPT} loads in {self._sandbox} with {tools}; {attempts}"
-        )
+        limits = f"each sandbox has a cgroup (v{session.cgroup.version})" if session.cgroup else _NO_CGROUP
+        detail = f"{SCRIPT} loads in {self._sandbox} with {tools}; {limits}; {attempts}"
+        return CheckResult(check="environment", ok=True, detail=detail)
 
     def _run_check(self, name: CheckName, device: Device | None) -> CheckResult:
         check = getattr(self._template.declaration.probe, name)

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, Self
 
 from fumehood import cancellation
 from fumehood.errors import HarnessError
+from fumehood.sandbox.cgroups.cgroup import Cgroup
 from fumehood.sandbox.contract import Backend, SandboxSpec, python_command
+from fumehood.sandbox.timeouts import Timeout
 from fumehood.sandbox.usage import Usage
 from fumehood.sandbox.workspace import Workspace
 from fumehood_agent.channel import encode_order, receive_packet, send_packet
@@ -26,9 +28,10 @@ _STARVED_AGENT_SECONDS = 5.0  # the wait for an agent whose command is over a li
 _MAX_COMMAND_BYTES = 64_000  # with the environment, it must fit one packet
 # Writes fail only this far beyond the disk and output limits, so that a breach is seen and reported as such.
 _SPARE_BYTES = 1 << 20
+_PIPE_BYTES = 1 << 16
 _ORDERS = {
     name: encode_order(name)
-    for name in ("resume", "stop", "yield", "sample", "forget", "places", "account", "memory", "finish")
+    for name in ("resume", "stop", "yield", "sample", "forget", "places", "account", "memory", "newest", "finish")
 }
 
 Command = str | list[str]  # for the shell; or a module of the spec's `preload`, and the arguments of its `main`
@@ -56,6 +59,9 @@ class Session:
 
     It has no thread: output is read and limits are checked only during its calls. `room` is the bytes of workspace for
     the caller's files, beyond the disk limit. `on_paths` gets the paths that the command tries to use, in batches.
+
+    What the host does to a command is never its ending. A deadline moves by the time that the host took (see
+    `timeouts`), and a call raises HarnessError if the host was short of memory, or the worker stalled past a deadline.
     """
 
     def __init__(
@@ -73,11 +79,14 @@ class Session:
         self._reports: dict[str, tuple[list[Any], list[int]]] = {}
         self._streams: dict[int, bytearray] = {}
         self._usage: Usage | None = None
+        self._timeout: Timeout | None = None  # of the latest wait
         self._workspace: Workspace | None = None
         self._agent_times: int | None = None
+        self._newest_pid: int | None = None  # as the agent last reported it
         self._next_watch = 0.0
         self._ended = False
         self._cleanup = ExitStack()
+        self._after_death = self._cleanup.enter_context(ExitStack())
         self._process = backend.start(spec, self.capacity)
         self._cleanup.callback(self._process.stop)
         self._poll = select.poll()
@@ -96,6 +105,11 @@ class Session:
             self._workspace = Workspace(self._folders[0], self._process.owner)
         return self._workspace
 
+    @property
+    def cgroup(self) -> Cgroup | None:
+        """That of the command, if it has started and the host has granted one."""
+        return self._usage.cgroup if self._usage else None
+
     def start(self, command: Command, extra_fds: tuple[int, ...] = (), sends_fds: bool = False) -> None:
         """Starts the command. `extra_fds` become its descriptors 3, 4 and so on.
 
@@ -110,7 +124,8 @@ class Session:
             command = (
                 f"echo 'The command is longer than {_MAX_COMMAND_BYTES:,} bytes once it is expanded.' >&2; exit 126"
             )
-        self._usage = Usage(self._folders[3], self._folders[:3], limits)
+        cgroup, entries = self._process.provide_cgroup(self._after_death)
+        self._usage = Usage(self._folders[3], self._folders[:3], limits, cgroup)
         rlimits = {
             resource.RLIMIT_CORE: 0,
             resource.RLIMIT_FSIZE: self.capacity,
@@ -121,9 +136,12 @@ class Session:
             rlimits[resource.RLIMIT_NPROC] = self.spec.hard_process_limit
         with ExitStack() as far_ends:
             streams = [far_ends.enter_context(self._pipe_to(buffer)).fileno() for buffer in (self.stdout, self.stderr)]
-            self._send(encode_order("run", command, self.spec.environment, rlimits), (*streams, *extra_fds))
+            order = encode_order("run", command, self.spec.environment, rlimits, len(entries))
+            self._send(order, (*entries, *streams, *extra_fds))
         self._next_watch = time.monotonic() + _WATCH_INTERVAL_SECONDS
-        (self.witnessed,), _ = self._await("run")
+        (self.witnessed, has_entered), _ = self._await("run")
+        if not has_entered:
+            self._usage.forget_cgroup()
 
     def run(self, command: Command) -> Ending:
         self.start(command)
@@ -134,19 +152,26 @@ class Session:
         """Reads output and checks limits until `fd` is readable. False means that the command ended first."""
         if fd is not None:
             self._poll.register(fd, select.POLLIN)
+        timeout, is_readable = self._timeout_until(deadline), False
         try:
             while self.ending is None:
                 now = time.monotonic()
-                if fd in self._serve(min(deadline, self._next_watch) - now):
-                    return True
-                if now >= deadline:
+                if is_readable := fd in self._serve(min(timeout.extended, self._next_watch) - now):
+                    break
+                if self.ending is None and now >= timeout.extended and self._has_run_out(timeout):
                     self._breach("timeout")
                 elif now >= self._next_watch:
+                    timeout.observe()
                     self.watch()
-            return False
         finally:
             if fd is not None:
                 self._poll.unregister(fd)
+        self._refuse_if_stalled(timeout)
+        return is_readable
+
+    def lost_seconds(self) -> float:
+        """How much of the latest wait the host took, for a command that keeps a timeout of its own."""
+        return self._timeout.lost(self._newest_pid) if self._timeout else 0.0
 
     def watch(self) -> None:
         """Checks the limits immediately."""
@@ -159,7 +184,7 @@ class Session:
     def allow_memory(self, extra: int) -> None:
         """Raises the memory limit by `extra` bytes, for buffers that the harness, not the candidate, asked for."""
         assert self._usage is not None
-        self._usage.limits = self._usage.limits._replace(memory=self._usage.limits.memory + extra)
+        self._usage.allow_memory(extra)
 
     def resume(self) -> None:
         self._next_watch = time.monotonic() + _WATCH_INTERVAL_SECONDS
@@ -167,16 +192,20 @@ class Session:
 
     def stop(self, deadline: float) -> bool:
         """Suspends every process until `resume`. False means that the command has ended."""
+        timeout = self._timeout_until(deadline)
         while self.ending is None:
             if self._ask("stop", deadline, [False])[0] == [True]:
+                self._refuse_if_stalled(timeout)
                 return self.ending is None
-            if time.monotonic() >= deadline:
+            timeout.observe()
+            if self._has_run_out(timeout):
                 self._breach("timeout")
             self.watch()
         return False
 
     def sample_until(self, deadline: float, fd: int, interval_seconds: float) -> None:
         """Resumes the command, and suspends it at intervals to note which code it runs, until `fd` is readable."""
+        timeout = self._timeout_until(deadline)
         wake_promptly(wanted=True)
         self._send(_ORDERS["yield"])
         self.resume()
@@ -190,6 +219,7 @@ class Session:
             self.resume()
             self._next_watch = due
             if time.monotonic() > due:
+                timeout.observe()
                 self.watch()
         wake_promptly(wanted=False)
 
@@ -242,6 +272,35 @@ class Session:
         elif self._ask("finish", self._deadline_from_now, [None])[0] == [None]:
             self.evasion = "kept its agent from reporting what it touched"
 
+    def _timeout_until(self, deadline: float) -> Timeout:
+        """The calls that make up one wait give the same deadline, and so share what the host has taken from it."""
+        assert self._usage is not None
+        if self._timeout is None or self._timeout.deadline != deadline:
+            self._timeout = Timeout(deadline, self._usage)
+        return self._timeout
+
+    def _has_run_out(self, timeout: Timeout) -> bool:
+        if time.monotonic() < timeout.extended:
+            return False
+        timeout.observe()
+        self._newest_pid = None
+        if timeout.needs_newest_pid:
+            self._send(_ORDERS["newest"])
+            give_up = time.monotonic() + _STARVED_AGENT_SECONDS
+            while self._newest_pid is None and time.monotonic() < give_up:
+                self._serve(_WATCH_INTERVAL_SECONDS)
+                timeout.observe()
+        return not timeout.extend(timeout.lost(self._newest_pid))
+
+    def _refuse_if_stalled(self, timeout: Timeout) -> None:
+        """A result that comes late after a stall is not used: nobody held the command to its timeout meanwhile."""
+        is_late = time.monotonic() > timeout.deadline
+        if is_late or self.ending:
+            timeout.observe()
+        if is_late and timeout.stalled and not (self.ending and self.ending.breach):
+            cause = f"The worker was stopped or blocked for {timeout.stalled:.1f} s while a sandbox's timeout ran."
+            raise HarnessError(cause, "Check the host's disks and swap, and that nothing suspends fumehood.")
+
     def _breach(self, limit: str) -> None:
         if self.ending is None or self.ending.breach is None:
             self.ending = (self.ending or Ending())._replace(breach=limit)
@@ -266,15 +325,19 @@ class Session:
     def _ask(self, name: str, deadline: float, if_silent: Sequence[Any] = ()) -> tuple[Sequence[Any], list[int]]:
         """Sends an order, and awaits the report. A command can starve the agent, so silence counts as its timeout."""
         self._send(_ORDERS[name])
-        give_up = max(deadline, time.monotonic() + _STARVED_AGENT_SECONDS)
+        timeout, earliest = self._timeout_until(deadline), time.monotonic() + _STARVED_AGENT_SECONDS
         while name not in self._reports:
-            if time.monotonic() > give_up:
+            is_over_a_limit = self.ending and self.ending.breach
+            if time.monotonic() > earliest and (is_over_a_limit or self._has_run_out(timeout)):
                 self._breach("timeout")
                 return if_silent, []
-            if not self._serve(_WATCH_INTERVAL_SECONDS * 4) and not self._ended:
+            is_quiet = not self._serve(_WATCH_INTERVAL_SECONDS * 4)
+            if name not in self._reports:
+                timeout.observe()
+            if is_quiet and not self._ended:
                 self.watch()
-                if self.ending and self.ending.breach:
-                    give_up = min(give_up, time.monotonic() + _STARVED_AGENT_SECONDS)
+            if not is_over_a_limit and self.ending and self.ending.breach:
+                earliest = time.monotonic() + _STARVED_AGENT_SECONDS
         return self._reports.pop(name)
 
     def _await(self, kind: str) -> tuple[list[Any], list[int]]:
@@ -296,7 +359,9 @@ class Session:
         return ready
 
     def _read_stream(self, fd: int) -> None:
-        chunk = os.read(fd, 1 << 16)
+        chunk = os.read(fd, _PIPE_BYTES)
+        if self._timeout and len(chunk) == _PIPE_BYTES:
+            self._timeout.is_output_held_up = True
         room = self.spec.limits.output - len(self.stdout) - len(self.stderr)
         if room > -_SPARE_BYTES:
             self._streams[fd] += chunk
@@ -321,6 +386,8 @@ class Session:
             self._on_paths([*zip(values[0].split(b"\0"), memoryview(values[1]).cast("d"), strict=True)])
         elif kind == "evasion":
             self.evasion = values[0]
+        elif kind == "newest":
+            self._newest_pid = values[0]
         elif kind == "exit":
             self._exited(*values)
         else:
@@ -331,9 +398,11 @@ class Session:
         assert self._usage is not None
         self.ending = (self.ending or Ending())._replace(status=status, seconds=seconds, cpu_seconds=cpu)
         self.counters = counters
-        if counters["peak_memory"] > self._usage.limits.memory:
+        if self._usage.peak_is_exceeded(int(counters["peak_memory"])):
             self._breach("memory")
         elif left_behind >= self._usage.limits.processes:
             self._breach("processes")
         elif status in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
             self._breach("disk")
+        elif not self.ending.breach and (limit := self._usage.breach_that_killed(has_failed=status != 0)):
+            self._breach(limit)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import structlog
 
+from fumehood.sandbox.cgroups.maker import share_memory_controller
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _WORKERS_SHARE_OF_MEMORY = 0.9
 
@@ -37,8 +39,8 @@ class Notifier:
 class Cgroups:
     """Splits the unit's cgroup between the daemon and its workers with their sandboxes.
 
-    However many processes the cases start, the daemon keeps an equal claim to the CPU. And memory that a case
-    hides from the watch is bounded here, where the kernel kills the case and not the daemon.
+    However many processes the cases start, the daemon keeps an equal claim to the CPU. And the cases' memory is
+    bounded together here, where the kernel kills a case and not the daemon. The sandboxes' cgroups lie below.
     """
 
     def __init__(self) -> None:
@@ -65,3 +67,4 @@ class Cgroups:
         if "memory" in controllers:
             total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
             (self._workers / "memory.max").write_text(str(int(total * _WORKERS_SHARE_OF_MEMORY)))
+            self._workers = share_memory_controller(self._workers)

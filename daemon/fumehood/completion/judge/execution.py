@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fumehood.completion.dataset.exercise import Exercise, Test
+from fumehood.errors import HarnessError
 from fumehood.files.tree import Blobs, Tree
 from fumehood.sandbox.contract import CASES, Backend, Limits, SandboxSpec, Toolchain
 from fumehood.sandbox.endings import explain
@@ -15,6 +16,9 @@ from fumehood_agent import python_test
 
 _DEFAULT_TEST_SECONDS = {"python": 3.0, "stdio": 10.0, "command": 120.0}
 _BUILD_SECONDS = 60.0
+_TIMED_OUT = 124  # the status of `timeout`
+_ENOUGH = 0.9  # of a test's seconds, which the host must have left to it
+_MOST_RERUNS = 3
 _PROGRAMS = {  # by grammar: the source file's name, the build command and the run command
     "python": ("main.py", "true", "python3 main.py"),
     "cpp": ("main.cpp", "c++ -std=gnu++17 -O2 -w -DONLINE_JUDGE main.cpp -o main", "./main"),
@@ -26,6 +30,8 @@ _PROGRAMS = {  # by grammar: the source file's name, the build command and the r
 class RunOutcome(NamedTuple):
     passed: bool
     output: str = ""
+    lost_seconds: float = 0.0  # if `timeout` ended it: what the host took of the whole command's time
+    own_share: float = 1.0  # and the part of that time which was left
 
 
 class TestRunner(NamedTuple):
@@ -66,9 +72,6 @@ class TestRunner(NamedTuple):
             part.format(name=classes[0].decode() if classes else "Main") for part in _PROGRAMS[exercise.grammar]
         )
         files = {file: code} | {f"in{index}": given.encode() for index, (given, _) in enumerate(test.cases)}
-        command = (
-            f"set -e; {build}; for i in $(seq 0 {len(test.cases) - 1}); do timeout {seconds} {run} <in$i >out$i; done"
-        )
 
         def check(session: Session) -> str | None:
             for index, (_, accepted) in enumerate(test.cases):
@@ -77,7 +80,20 @@ class TestRunner(NamedTuple):
                     return f"The output for input {index + 1} is not right."
             return None
 
-        return self._in_sandbox({}, files, command, _BUILD_SECONDS + seconds * len(test.cases), check)
+        def attempt(allowed: float) -> RunOutcome:
+            loop = f"for i in $(seq 0 {len(test.cases) - 1}); do timeout {allowed} {run} <in$i >out$i; done"
+            limit = _BUILD_SECONDS + seconds * len(test.cases)
+            return self._in_sandbox({}, files, f"set -e; {build}; {loop}", limit, check, seconds)
+
+        # `timeout` goes by the wall clock. If the host took part of that time, the test runs again with so much more.
+        outcome = attempt(seconds)
+        if seconds - outcome.lost_seconds >= _ENOUGH * seconds:
+            return outcome
+        for _ in range(_MOST_RERUNS):
+            outcome = attempt(allowed := seconds / outcome.own_share)
+            if allowed * outcome.own_share >= _ENOUGH * seconds:
+                return outcome
+        raise HarnessError("The host was too busy to give a test its time.", "Keep other programs off its cores.")
 
     def _in_sandbox(
         self,
@@ -86,6 +102,7 @@ class TestRunner(NamedTuple):
         command: Command,
         seconds: float,
         check: Callable[[Session], str | None],
+        inner_seconds: float | None = None,
     ) -> RunOutcome:
         preload = (*command, *python_test.USUAL) if isinstance(command, list) else ()
         spec = SandboxSpec(f"{CASES}/round", self.toolchain, self.limits._replace(timeout=seconds), preload)
@@ -96,5 +113,7 @@ class TestRunner(NamedTuple):
                 session.workspace.write(
                     name, data, executable=name in self.repository and self.repository[name].executable
                 )
-            failure = check(session) if session.run(command).succeeded else explain(session)[1]
-        return RunOutcome(failure is None, (failure or "")[-1000:])
+            failure = check(session) if session.run(command, inner_seconds).succeeded else explain(session)[1]
+        ending = session.finish()
+        lost = min(session.lost_seconds(), 0.95 * ending.seconds) if ending.status == _TIMED_OUT else 0.0
+        return RunOutcome(failure is None, (failure or "")[-1000:], lost, 1 - lost / ending.seconds if lost else 1.0)

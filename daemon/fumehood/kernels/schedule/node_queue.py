@@ -126,7 +126,7 @@ class NodeQueue:
         return Step(task, outputs=_logs(recipe.name))
 
     def _case_step(self, case: Case, dropped: list[str]) -> Step:
-        task = Task(self._operation.run, self._root.path, case, self._shares_cores, self.node.name)
+        task = Task(self._operation.run, self._root.path, case, self._shares_cores, self.node.name, memory=case.memory)
         self._running[task] = case
         new_cases, self._dropped_told = tuple(dropped[self._dropped_told :]), len(dropped)
         outputs = (*_logs(case.id), f"cases/{case.id}", f"complete/{case.id}.json")

@@ -14,6 +14,7 @@ from functools import cache
 from fumehood import capabilities, text
 from fumehood.errors import HarnessError
 from fumehood.sandbox.backends.warm import WarmParents
+from fumehood.sandbox.cgroups.maker import make_cgroup
 from fumehood.sandbox.contract import ROOT, Process, SandboxSpec, agent_command, python_command
 from fumehood.sandbox.staging import SANDBOX_UID, covered_proc_error, mount_uncovered_proc, staged
 from fumehood.sandbox.toolchain import root_links
@@ -66,6 +67,7 @@ class BwrapProcess:
     """One run of bwrap: a sandbox, or a warm parent."""
 
     limits_processes = is_warm = False
+    provide_cgroup = staticmethod(make_cgroup)
 
     def __init__(self, spec: SandboxSpec, room: int | None) -> None:
         """Without `room` it is a warm parent, whose children get their own folders, masks and device."""

@@ -5,10 +5,11 @@ import os
 import secrets
 import select
 import socket
+import struct
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path
@@ -24,6 +25,7 @@ from fumehood.errors import HarnessError, ProbeFailed
 from fumehood.files.atomic import opened
 from fumehood.files.tree import digest_of
 from fumehood.sandbox.backends import first_process
+from fumehood.sandbox.cgroups.cgroup import Cgroup, cgroup_of_container
 from fumehood.sandbox.contract import RUNTIME, Image, SandboxSpec, agent_command
 from fumehood.sandbox.staging import SANDBOX_UID
 from fumehood.sandbox.toolchain import root_links
@@ -177,7 +179,8 @@ class Container:
             try:
                 path.chmod(0o666)
                 listener.listen(1)
-                engine.api.create_container(name=self._name, **_settings(engine, spec, room, path, self.owner))
+                settings = _settings(engine, spec, room, path, self.owner)
+                self._id: str = engine.api.create_container(name=self._name, **settings)["Id"]
                 engine.api.start(self._name)
                 self._await_agent(listener)
                 self.channel, _ = listener.accept()  # the only connection: it closes before any command runs
@@ -195,6 +198,11 @@ class Container:
         while not select.select([listener], [], [], 0.5)[0]:
             if time.monotonic() > deadline or not self._engine.api.inspect_container(self._name)["State"]["Running"]:
                 raise HarnessError(*self.explain_failure())
+
+    def provide_cgroup(self, cleanup: ExitStack) -> tuple[Cgroup | None, tuple[int, ...]]:
+        """The container's own. In another, the command would escape the engine's rules for devices and processes."""
+        agent, _, _ = struct.unpack("iII", self.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return cgroup_of_container(agent, self._id), ()
 
     def stop(self) -> None:
         self.channel.close()

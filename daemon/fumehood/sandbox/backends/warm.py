@@ -14,6 +14,7 @@ from fumehood import text
 from fumehood.errors import HarnessError
 from fumehood.files.tree import is_within
 from fumehood.sandbox.backends import first_process
+from fumehood.sandbox.cgroups.maker import make_cgroup
 from fumehood.sandbox.contract import Mask, Process, SandboxSpec
 from fumehood_agent.channel import send_packet
 
@@ -60,6 +61,7 @@ def _parent_key(spec: SandboxSpec) -> object:
 
 class ForkedProcess:
     limits_processes = False
+    provide_cgroup = staticmethod(make_cgroup)
 
     def __init__(self, parent: Process, spec: SandboxSpec, room: int) -> None:
         self.owner = parent.owner
