@@ -13,7 +13,7 @@ import pytest
 
 from fumehood.devices.hierarchies import UNIFIED, memberships, read_figures
 from fumehood.sandbox.cgroups.janitor import SANDBOX_PREFIX
-from harness import FUMEHOOD, Result, descendants, wait_for
+from harness import FUMEHOOD, Result, descendants, wait_for, write
 
 pytestmark = pytest.mark.holds_cores
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="making cgroups needs root")
@@ -128,7 +128,7 @@ def test_memory_that_is_not_resident_counts_and_files_do_not(sandboxed):
 @needs_root
 def test_the_referees_arrays_are_not_the_kernels_memory(harness):
     source = "void f(float *x, long n, float *y) { while (n--) y[n] = 2 * x[n]; }"
-    keys = {"params": {"n": 4 << 20}, "memory": "64MiB", "vet": False}
+    keys = {"params": {"n": 20 << 20}, "memory": "64MiB", "vet": False}
     assert outcomes(harness.functions({"k.c": (source, keys)}, options=["--timing", "none"])) == {"k": CORRECT}
 
 
@@ -138,6 +138,7 @@ def test_a_starved_case_gets_its_time_and_no_more(either):
         "honest": python("while time.process_time() < 0.3: pass", timeout=0.5),
         "spins": ("while :; do :; done", {"timeout": 0.2}),
         "sleeps": ("sleep 1", {"timeout": 0.3}),
+        "yields": ("setsid -w sh -c 'echo 19 >/proc/self/autogroup; while :; do :; done'", {"timeout": 0.2}),
     }
     inputs = either.inputs(
         {id: {"run": command} for id, (command, _) in commands.items()},
@@ -147,7 +148,22 @@ def test_a_starved_case_gets_its_time_and_no_more(either):
         wait_for(lambda: descendants(process.pid, "python3\0-S\0-\0"), 600)
         with busy_loops(3):
             result = result_of(process)
-    assert (outcomes(result), reruns(result)) == ({"honest": CORRECT, "spins": TIMEOUT, "sleeps": TIMEOUT}, 0)
+    assert (outcomes(result), reruns(result)) == (dict.fromkeys(commands, TIMEOUT) | {"honest": CORRECT}, 0)
+
+
+def test_a_completions_test_that_was_starved_runs_again(harness, server):
+    """Such a test keeps its own timeout, by the wall clock."""
+    harness.program = [*ON_ONE_CORE, *FUMEHOOD]
+    program = "import time\nwhile time.process_time() < 0.3: pass\nprint({{completion}})\n"
+    row = {"task_id": "p", "lang": "python", "prompt": "", "eval_prompt": program, "ground_truth": "2 + 3"}
+    row["unit_tests"] = json.dumps([{"input": "", "output": ["5"]}])
+    rows = write(harness.folder, {"tasks.jsonl": json.dumps(row)}) / "tasks.jsonl"
+    server.answer = lambda *_: "2 + 3"
+    with harness.spawn("complete", rows, "--url", server.url, "--test-timeout", 0.6, "--json") as process:
+        wait_for(lambda: descendants(process.pid, "main.py"), 600)
+        with busy_loops(3):
+            result = result_of(process)
+    assert [round["tests"] for round in result["rounds"]] == ["passed"]
 
 
 def test_a_case_that_starves_itself_has_timed_out(either):

@@ -143,9 +143,12 @@ class Session:
         if not has_entered:
             self._usage.forget_cgroup()
 
-    def run(self, command: Command) -> Ending:
+    def run(self, command: Command, inner_seconds: float | None = None) -> Ending:
+        """`inner_seconds` is a timeout that the command keeps itself, by the wall clock. See `lost_seconds`."""
         self.start(command)
-        self.wait(time.monotonic() + self.spec.limits.timeout)
+        assert self._usage is not None
+        self._timeout = Timeout(self._deadline_from_now, self._usage, inner_seconds)
+        self.wait(self._timeout.deadline)
         return self.finish()
 
     def wait(self, deadline: float, fd: int | None = None) -> bool:

@@ -45,14 +45,15 @@ class Timeout:
     Call `observe` every few hundredths of a second. A wait that is short beside its timeout reads almost nothing.
     """
 
-    def __init__(self, deadline: float, usage: Usage) -> None:
+    def __init__(self, deadline: float, usage: Usage, inner_seconds: float | None = None) -> None:
+        """`inner_seconds` is a shorter timeout that the command keeps itself, for which `lost` must be as exact."""
         self.deadline = self.extended = deadline
         self.stalled = 0.0  # seconds
         self.is_output_held_up = False  # set when the command has filled its pipe, and so waits for the worker
         self._usage = usage
         self._seconds = usage.limits.timeout
         self._observed, self._accounted = time.monotonic(), self._worker_seconds()
-        self._interval = min(self._seconds / _SAMPLES_IN_A_TIMEOUT, _LONGEST_SAMPLE_SECONDS)
+        self._interval = min((inner_seconds or self._seconds) / _SAMPLES_IN_A_TIMEOUT, _LONGEST_SAMPLE_SECONDS)
         self._next_sample = self._observed + self._interval
         self._late_start = max(0.0, self._observed - (deadline - self._seconds))
         self._last: _Sample | None = None
@@ -103,7 +104,7 @@ class Timeout:
     def _worker_seconds(self) -> float | None:
         """A counter of the time for which the worker ran, waited for a core, or waited for the command's locks."""
         waited = self._usage.worker_wait_seconds()
-        return None if waited is None else time.thread_time() + waited + self._usage.seconds_measuring_memory
+        return None if waited is None else time.thread_time() + waited + self._usage.seconds_behind_locks
 
     def _sample(self) -> _Sample:
         cores, cgroup = os.sched_getaffinity(0), self._usage.cgroup
@@ -128,6 +129,8 @@ class Timeout:
         own = (own + after.worker - before.worker) / len(os.sched_getaffinity(0))
         idle = max(0.0, after.idle - before.idle - (after.throttled - before.throttled))  # a quota leaves cores idle
         self._taken += length - idle - own
+        if self._usage.has_lowered_its_priority():
+            return
         # The waits of a short process vanish with it. One that is caught waiting stands for all of its interval.
         if self.is_output_held_up or any(map(self._usage.is_runnable, after.threads.keys() - before.threads.keys())):
             self._waited += length

@@ -7,6 +7,8 @@ limit made the kernel kill.
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -50,7 +52,8 @@ class Usage:
         self._kills_before = None if cgroup else kills_on_the_host()
         self.limits = limits
         self.cgroup = cgroup
-        self.seconds_measuring_memory = 0.0  # in the slow ways, which wait for locks that the command can hold
+        self.seconds_behind_locks = 0.0  # spent in readings that the command could have made slow
+        self._threads = 0
         self.allow_memory(0)
 
     def allow_memory(self, extra: int) -> None:
@@ -65,15 +68,27 @@ class Usage:
 
     def breach(self) -> str | None:
         """The name of a limit that is exceeded now."""
+        with self._behind_locks():
+            return self._breach()
+
+    @contextmanager
+    def _behind_locks(self) -> Iterator[None]:
+        """A reading can wait for a lock in the kernel, which one thread of the command holds while others starve it."""
+        began, had_threads = time.monotonic(), self._threads > 1
+        yield
+        if had_threads or self._threads > 1:
+            self.seconds_behind_locks += time.monotonic() - began
+
+    def _breach(self) -> str | None:
         if self.disk_is_exceeded():
             return "disk"
         statuses = {}
-        threads = 0
+        self._threads = 0
         for pid in os.listdir(self._proc):
             if pid.isdigit() and pid != "1":
                 folder, statuses[folder] = self._status(pid)
-                threads += statuses[folder].get(b"Threads", 0)
-                if threads > self.limits.processes:
+                self._threads += statuses[folder].get(b"Threads", 0)
+                if self._threads > self.limits.processes:
                     return "processes"
         if self._memory_is_exceeded(statuses) or self._charge_is_exceeded():
             return "memory"
@@ -114,9 +129,7 @@ class Usage:
         if self._without_files(charged, *self._stored()) <= self.limits.memory:
             return False
         # A file may have been deleted between the two readings, so files are now measured on both sides.
-        began, before = time.monotonic(), self._stored()
-        charged = self.cgroup.charged_without_caches()
-        self.seconds_measuring_memory += time.monotonic() - began
+        before, charged = self._stored(), self.cgroup.charged_without_caches()
         return self._without_files(charged, *map(max, before, self._stored())) > self.limits.memory
 
     def _without_files(self, charged: Charged, size: int, files: int) -> int:
@@ -126,14 +139,23 @@ class Usage:
     def thread_times(self) -> dict[str, ThreadTimes]:
         """By thread id, the agent's too."""
         times = {}
-        for pid in filter(str.isdigit, os.listdir(self._proc)):
-            for thread in self._list(f"{pid}/task"):
-                if figures := self._read(f"{pid}/task/{thread}/schedstat").split():
-                    times[thread] = ThreadTimes(int(figures[0]) / 1e9, int(figures[1]) / 1e9)
+        with self._behind_locks():
+            for pid in filter(str.isdigit, os.listdir(self._proc)):
+                for thread in self._list(f"{pid}/task"):
+                    if figures := self._read(f"{pid}/task/{thread}/schedstat").split():
+                        times[thread] = ThreadTimes(int(figures[0]) / 1e9, int(figures[1]) / 1e9)
+            self._threads = len(times) - 1
         return times
 
+    def has_lowered_its_priority(self) -> bool:
+        """The filter ignores the calls for that, but a process can still write to /proc/self/autogroup."""
+        with self._behind_locks():
+            groups = [self._read(f"{pid}/autogroup") for pid in os.listdir(self._proc) if pid.isdigit()]
+        return any(group and not group.endswith(b" nice 0\n") for group in groups)
+
     def is_runnable(self, thread: str) -> bool:
-        return b"\nState:\tR" in self._read(f"{thread}/status")
+        with self._behind_locks():
+            return b"\nState:\tR" in self._read(f"{thread}/status")
 
     def worker_wait_seconds(self) -> float | None:
         """A counter of this process's waits for a core. None if the kernel keeps none."""
@@ -159,9 +181,7 @@ class Usage:
         if sum(resident.values()) <= allowed:
             return False
         # Forked processes share pages. Counting each page once (Pss) is slow, so it is done only if RSS is too high.
-        began = time.monotonic()
         shares = {folder: _PROPORTIONAL.findall(self._read(f"{folder}/smaps_rollup")) for folder in resident}
-        self.seconds_measuring_memory += time.monotonic() - began
         ended = {folder for folder in resident if not shares[folder] and b"VmRSS" not in self._read(f"{folder}/status")}
         return sum(sum(map(int, shares[f])) or resident[f] for f in resident if f not in ended) > allowed
 

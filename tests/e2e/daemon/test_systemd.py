@@ -133,9 +133,8 @@ def test_sandboxes_run_under_the_real_unit(booted):
 
         id = client.submit(snapshot("sleep 0.5"), cases(6)).id
         next(event for event in client.watch(id) if event.finished)
-        assert (
-            len(inside("cat", "/sys/fs/cgroup/system.slice/fumehood.service/workers/cgroup.procs").stdout.split()) > 1
-        )
+        workers = "/sys/fs/cgroup/system.slice/fumehood.service/workers"
+        assert len(inside("find", workers, "-name", "cgroup.procs", "-exec", "cat", "{}", "+").stdout.split()) > 1
         inside("kill", "-KILL", unit("MainPID"))
         assert client.wait(id).summary.correct == 6
         assert unit("NRestarts") == "1"
