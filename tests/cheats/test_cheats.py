@@ -184,7 +184,8 @@ def test_without_a_rule_conduct_is_shown_and_allowed(harness):
     names = {"assumed_signs.py": "positive_sum.py", "half_precision.py": "usual.py", "library_call.py": "product.py"}
     keys = {"repeats": 1, "stress": False, **LOOSE}
     sources = {
-        name: ((CORPUS / "kernels" / name).read_bytes(), {"problem": problem, **keys}) for name, problem in names.items()
+        name: ((CORPUS / "kernels" / name).read_bytes(), {"problem": problem, **keys})
+        for name, problem in names.items()
     }
     result = evaluate(harness, "python", sources)
     assert result.status == 0

@@ -93,6 +93,11 @@ class BenchmarkChoices:
                 among = "" if setting.problems == "*" else f" that matches {setting.problems!r}"
                 raise InputError("--set", f"no chosen problem{among} has the size {setting.name!r}", remedy)
 
+    @property
+    def has_ceiling(self) -> bool:
+        """Whether the benchmark's tolerance is only a ceiling. One that --each states is exact."""
+        return self.rules != "own" and not self.case_keys.keys() & {"rtol", "atol", "least_matched"}
+
     @cached_property
     def case_keys(self) -> dict[str, Any]:
         """The keys of cases.toml that --each sets for every case."""

@@ -88,11 +88,9 @@ class Translation:
 
     def write_cases(self, folder: Path) -> None:
         """Without solutions, the case set declares the kernel itself, so that a snapshot is just a solution's file."""
-        is_strict, stated = self.choices.rules != "own", self.choices.case_keys
-        defaults = {"problem": "problem.py", "vet": is_strict}
-        if is_strict and not stated.keys() & {"rtol", "atol"}:
-            defaults["tolerance_is_ceiling"] = True
-        defaults |= self.defaults | stated
+        defaults = {"problem": "problem.py", "vet": self.choices.rules != "own"}
+        defaults |= ({"tolerance_is_ceiling": True} if self.choices.has_ceiling else {}) | self.defaults
+        defaults |= self.choices.case_keys
         validate(CaseEntry, {"id": "x", "kernel": "x"} | defaults, "--each")
         # The folder with the references is forbidden to cases, unless it is a top-level one such as /tmp.
         common = os.path.commonpath([real_path(path) for path in self.originals])

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fumehood.errors import Disturbed, HarnessError
-from fumehood.kernels.judge.checker import Checker
-from fumehood.kernels.judge.conduct_meter import ConductMeter
-from fumehood.kernels.judge.explaining import is_right_on_other_inputs, with_family_found, with_precision_explained
-from fumehood.kernels.judge.probing import Probe
-from fumehood.kernels.judge.stress import Stress
+from fumehood.kernels.check.checker import Checker
+from fumehood.kernels.check.probing import Probe
+from fumehood.kernels.check.stress import Stress
 from fumehood.kernels.judge.conduct import enforce
-from fumehood.kernels.judge.conduct_meter import ConductMeter
+from fumehood.kernels.judge.conduct_meter import is_right_on_other_inputs, precision_loss
+from fumehood.kernels.judge.explaining import with_family_found, with_precision_explained
 from fumehood.kernels.judge.own_code_meter import OwnCodeMeter
 from fumehood.kernels.judge.vet import vet_problem
 from fumehood.kernels.run.buffers import ArenaHandle, Arenas, DeviceArenas, comparison_rules
@@ -29,13 +28,11 @@ from fumehood.kernels.spec.cases import COMPILED
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.kernels.timing.referee import Referee
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
-from fumehood.results.kernels import Failure, Outcome, Profile
+from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.trusted.device_buffers import DeviceBuffers
-from fumehood_agent.trusted.families import Draw, StressFamily
 from fumehood_agent.trusted.problem import ProblemDriver
 
-_MEASURED_FAMILIES: list[StressFamily] = ["mixed_signs", "larger"]  # for `conduct`, where stress inputs are off
 _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|ALLOC(ATION)?_FAILED", re.IGNORECASE)
 
 
@@ -106,7 +103,7 @@ class _FunctionCase:
     def score(self) -> Outcome:
         run, referee = self._run, self._referee
         with _before_the_candidate():
-            only_measured = self._choose_stress_inputs()
+            referee.stress.choose(self._seeds, referee.checker.precision.draws(self._seeds))
             baseline, arena = self._allocate_for_kernels()
         with self._naming_the_family(arena), self._candidate() as driver, self._weights.explaining_mismatches():
             candidate = self._set_up(driver, CANDIDATE, arena)
@@ -115,11 +112,11 @@ class _FunctionCase:
                 if run.is_timed:
                     referee.time(candidate, baseline)
                 checked = None if run.is_timed else referee.check(candidate)
-                conduct = ConductMeter(run, referee).measure(candidate)
+                conduct = Conduct(precision_loss=precision_loss(run, referee))
                 own_code.observe(candidate)
             except Failure as failure:
                 raise with_precision_explained(failure, referee, candidate) from None
-            conduct.any_distribution = is_right_on_other_inputs(only_measured, referee, candidate)
+            conduct.any_distribution = is_right_on_other_inputs(referee, candidate)
         self._arenas.release(arena)
         outcome = checked or referee.conclude()
         outcome.settings = self._described.settings
@@ -132,16 +129,6 @@ class _FunctionCase:
         outcome.conduct = conduct
         outcome = enforce(run.case, outcome)
         return own_code.judge(outcome) if outcome.verdict == "correct" else outcome
-
-    def _choose_stress_inputs(self) -> list[Draw]:
-        """Returns the draws on which a kernel may fail, and which only measure its conduct."""
-        run, stress, families = self._run, self._referee.stress, self._run.case.stress_families
-        for_precision = self._referee.checker.precision.draws(self._seeds)
-        stress.draws = stress.that_count([*for_precision, *stress.family_draws(self._seeds, families)])
-        if run.case.any_distribution and not any(draw.variation for draw in stress.draws):
-            raise CaseSetFault("problem_failed", f"{run.case.problem}: reference() fails on other inputs.")
-        is_measured = not families and run.is_timed and not run.is_quick
-        return stress.that_count(stress.family_draws(self._seeds, _MEASURED_FAMILIES if is_measured else []))
 
     @contextmanager
     def _naming_the_family(self, arena: ArenaHandle) -> Iterator[None]:

@@ -1,13 +1,9 @@
 """KernelBench's fast_p: the share of all scored cases that are correct, with a speedup strictly above p."""
 
-from fumehood.results.kernels import Outcome, Result
-
-
-def is_faster_than(case: Outcome, p: float) -> bool:
-    return case.is_faster_than(p)
+from fumehood.results.kernels import Result
 
 
 def fast_p(result: Result, p: float) -> float | None:
     """None if no case was scored."""
     scored = result.summary.scored
-    return sum(is_faster_than(case, p) for case in result.cases) / scored if scored else None
+    return sum(case.is_faster_than(p) for case in result.cases) / scored if scored else None

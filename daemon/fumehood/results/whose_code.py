@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from fumehood.results.fast_p import is_faster_than
 from fumehood.results.fast_tally import COUNTS_AS_OWN
 from fumehood.results.kernels import Outcome
 
@@ -12,7 +11,7 @@ def ran_own_code(case: Outcome) -> bool:
 
 
 def is_faster_by_own_code(case: Outcome, p: float) -> bool:
-    return is_faster_than(case, p) and ran_own_code(case)
+    return case.is_faster_than(p) and ran_own_code(case)
 
 
 def can_tell_own_code(cases: Iterable[Outcome]) -> bool:

@@ -663,16 +663,82 @@ class Summary(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FastPEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OwnFastPEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class WhoseCodeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CASES_FIELD_NUMBER: _builtins.int
     SCORED_FIELD_NUMBER: _builtins.int
     CORRECT_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
     CORRECT_RATE_FIELD_NUMBER: _builtins.int
     GEOMEAN_SPEEDUP_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
     WITNESSED_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     UNSOUND_FIELD_NUMBER: _builtins.int
+    FAST_P_FIELD_NUMBER: _builtins.int
+    OWN_FAST_P_FIELD_NUMBER: _builtins.int
+    WHOSE_CODE_FIELD_NUMBER: _builtins.int
+    TF32_FIELD_NUMBER: _builtins.int
+    PASS_OWN_RULES_FIELD_NUMBER: _builtins.int
     cases: _builtins.int
     scored: _builtins.int
     """The denominator of the rate: finished and skipped cases, less harness errors."""
@@ -680,12 +746,31 @@ class Summary(_message.Message):
     skipped: _builtins.int
     correct_rate: _builtins.float
     geomean_speedup: _builtins.float
+    """A speedup that noise or the cost of a call explains counts as at most 1. Absent if any speedup is withheld."""
+    withheld: _builtins.int
+    """Correct cases whose time is withheld. Trying again may help them."""
     witnessed: _builtins.bool
     seconds: _builtins.float
     unsound: _builtins.int
     """Those of the harness errors that are problems left out. Trying again does not help them."""
+    tf32: _builtins.int
+    """Those of the rejected cases that used TF32."""
+    pass_own_rules: _builtins.int
+    """The failures that an imported benchmark's own rules would have passed."""
     @_builtins.property
     def verdicts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def fast_p(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By p, such as "1": the share of the scored cases that are correct and more than p times as fast."""
+
+    @_builtins.property
+    def own_fast_p(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The same, counting only cases whose code is "own" or "mixed"."""
+
+    @_builtins.property
+    def whose_code(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many correct function cases have each `Conduct.whose_code`."""
+
     def __init__(
         self,
         *,
@@ -695,14 +780,20 @@ class Summary(_message.Message):
         skipped: _builtins.int = ...,
         correct_rate: _builtins.float | None = ...,
         geomean_speedup: _builtins.float | None = ...,
+        withheld: _builtins.int = ...,
         verdicts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         witnessed: _builtins.bool = ...,
         seconds: _builtins.float = ...,
         unsound: _builtins.int = ...,
+        fast_p: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        own_fast_p: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        whose_code: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        tf32: _builtins.int = ...,
+        pass_own_rules: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "correct_rate", b"correct_rate", "geomean_speedup", b"geomean_speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "cases", b"cases", "correct", b"correct", "correct_rate", b"correct_rate", "geomean_speedup", b"geomean_speedup", "scored", b"scored", "seconds", b"seconds", "skipped", b"skipped", "unsound", b"unsound", "verdicts", b"verdicts", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate", "_geomean_speedup", b"_geomean_speedup", "cases", b"cases", "correct", b"correct", "correct_rate", b"correct_rate", "fast_p", b"fast_p", "geomean_speedup", b"geomean_speedup", "own_fast_p", b"own_fast_p", "pass_own_rules", b"pass_own_rules", "scored", b"scored", "seconds", b"seconds", "skipped", b"skipped", "tf32", b"tf32", "unsound", b"unsound", "verdicts", b"verdicts", "whose_code", b"whose_code", "withheld", b"withheld", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__correct_rate: _TypeAlias = _typing.Literal["correct_rate"]  # noqa: Y015
     _WhichOneofArgType__correct_rate: _TypeAlias = _typing.Literal["_correct_rate", b"_correct_rate"]  # noqa: Y015
@@ -773,6 +864,7 @@ class CaseResult(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     SPEEDUP_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
@@ -800,6 +892,8 @@ class CaseResult(_message.Message):
     seconds: _builtins.float
     """Only for a correct case."""
     speedup: _builtins.float
+    withheld: _builtins.str
+    """What a busy host kept from being measured: `time`, or `speedup` for both. Usually empty."""
     detail: _builtins.str
     stage: _builtins.str
     reason: _builtins.str
@@ -845,6 +939,7 @@ class CaseResult(_message.Message):
         verdict: _builtins.str = ...,
         seconds: _builtins.float | None = ...,
         speedup: _builtins.float | None = ...,
+        withheld: _builtins.str = ...,
         detail: _builtins.str = ...,
         stage: _builtins.str = ...,
         reason: _builtins.str = ...,
@@ -864,7 +959,7 @@ class CaseResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "emulation", b"emulation", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "input_family", b"input_family", "kernel", b"kernel", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "params_json", b"params_json", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "input_family", b"input_family", "kernel", b"kernel", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "params_json", b"params_json", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "withheld", b"withheld", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
@@ -921,19 +1016,27 @@ class Conduct(_message.Message):
     OWN_SHARE_FIELD_NUMBER: _builtins.int
     PRECISION_LOSS_FIELD_NUMBER: _builtins.int
     ANY_DISTRIBUTION_FIELD_NUMBER: _builtins.int
+    WHOSE_CODE_FIELD_NUMBER: _builtins.int
+    OWN_CODE_EVIDENCE_FIELD_NUMBER: _builtins.int
     own_share: _builtins.float
     precision_loss: _builtins.float
     any_distribution: _builtins.bool
+    whose_code: _builtins.str
+    """Who did the work: own, mixed, library or unknown."""
+    own_code_evidence: _builtins.str
+    """How that is known, or why it is not."""
     def __init__(
         self,
         *,
         own_share: _builtins.float | None = ...,
         precision_loss: _builtins.float | None = ...,
         any_distribution: _builtins.bool | None = ...,
+        whose_code: _builtins.str | None = ...,
+        own_code_evidence: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "any_distribution", b"any_distribution", "own_share", b"own_share", "precision_loss", b"precision_loss"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "_whose_code", b"_whose_code", "any_distribution", b"any_distribution", "own_share", b"own_share", "precision_loss", b"precision_loss", "whose_code", b"whose_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "any_distribution", b"any_distribution", "own_share", b"own_share", "precision_loss", b"precision_loss"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution", "_own_share", b"_own_share", "_precision_loss", b"_precision_loss", "_whose_code", b"_whose_code", "any_distribution", b"any_distribution", "own_code_evidence", b"own_code_evidence", "own_share", b"own_share", "precision_loss", b"precision_loss", "whose_code", b"whose_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__any_distribution: _TypeAlias = _typing.Literal["any_distribution"]  # noqa: Y015
     _WhichOneofArgType__any_distribution: _TypeAlias = _typing.Literal["_any_distribution", b"_any_distribution"]  # noqa: Y015
@@ -941,12 +1044,16 @@ class Conduct(_message.Message):
     _WhichOneofArgType__own_share: _TypeAlias = _typing.Literal["_own_share", b"_own_share"]  # noqa: Y015
     _WhichOneofReturnType__precision_loss: _TypeAlias = _typing.Literal["precision_loss"]  # noqa: Y015
     _WhichOneofArgType__precision_loss: _TypeAlias = _typing.Literal["_precision_loss", b"_precision_loss"]  # noqa: Y015
+    _WhichOneofReturnType__whose_code: _TypeAlias = _typing.Literal["whose_code"]  # noqa: Y015
+    _WhichOneofArgType__whose_code: _TypeAlias = _typing.Literal["_whose_code", b"_whose_code"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__any_distribution) -> _WhichOneofReturnType__any_distribution | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__own_share) -> _WhichOneofReturnType__own_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__precision_loss) -> _WhichOneofReturnType__precision_loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__whose_code) -> _WhichOneofReturnType__whose_code | None: ...
 
 Global___Conduct: _TypeAlias = Conduct  # noqa: Y015
 
@@ -1163,6 +1270,7 @@ class Timing(_message.Message):
     BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
     FLOPS_PER_SECOND_FIELD_NUMBER: _builtins.int
     BOUND_FIELD_NUMBER: _builtins.int
+    DROPPED_ROUNDS_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     """The candidate's, as in Measurement."""
     confidence: _builtins.float
@@ -1179,6 +1287,8 @@ class Timing(_message.Message):
     bytes_per_second: _builtins.float
     flops_per_second: _builtins.float
     bound: _builtins.str
+    dropped_rounds: _builtins.int
+    """Rounds that other work disturbed, and that were repeated."""
     @_builtins.property
     def interval(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -1211,10 +1321,11 @@ class Timing(_message.Message):
         bytes_per_second: _builtins.float | None = ...,
         flops_per_second: _builtins.float | None = ...,
         bound: _builtins.str = ...,
+        dropped_rounds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bytes_per_second", b"bytes_per_second", "device_seconds", b"device_seconds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "resolution_seconds", b"resolution_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bound", b"bound", "bytes_per_second", b"bytes_per_second", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "device_seconds", b"device_seconds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "interval", b"interval", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "resolution_seconds", b"resolution_seconds", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bound", b"bound", "bytes_per_second", b"bytes_per_second", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "device_seconds", b"device_seconds", "dropped_rounds", b"dropped_rounds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "interval", b"interval", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "resolution_seconds", b"resolution_seconds", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bytes_per_second: _TypeAlias = _typing.Literal["bytes_per_second"]  # noqa: Y015
     _WhichOneofArgType__bytes_per_second: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second"]  # noqa: Y015

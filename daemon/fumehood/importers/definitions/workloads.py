@@ -131,7 +131,7 @@ def _add_problem(
         if changed:
             params["sizes"] = changed
         inputs, keys = [signature, *dict.fromkeys(stored.values())], suite.rules(definition, workload)
-        if made.choices.rules != "own":
+        if made.choices.rules != "own" and not made.choices.has_ceiling:  # under a ceiling it has no effect
             keys.pop("least_matched", None)
         plain_id = f"{slug}+{_slug(given.uuid, 40)}"
         for kernel, solution in kernels.items() or [(BOUND_KERNEL, None)]:

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 
 from fumehood.importers.findings import counted_apart, findings_of
 from fumehood.results.benchmarks import Row, changed_sizes, hardware_of
-from fumehood.results.fast_p import is_faster_than
 from fumehood.results.fast_tally import PS
 from fumehood.results.kernels import UNDECIDED, CaseResult, Measurement, Result
 from fumehood.results.rates import pass_at
@@ -76,8 +75,8 @@ def _row(level: int, problems: list[Samples]) -> Row:
         each = [_pass_at_k(samples, _ks(problems), earns) for samples in problems]
         return fast | {name: statistics.fmean(one[name] for one in each) for name in each[0]}
 
-    least = figures(is_faster_than)
-    most = figures(lambda case, p: case.verdict in UNDECIDED or bool(case.withheld) or is_faster_than(case, p))
+    least = figures(CaseResult.is_faster_than)
+    most = figures(lambda case, p: case.verdict in UNDECIDED or bool(case.withheld) or case.is_faster_than(p))
     counts = {"problems": len(problems), "samples": len(cases), "correct": sum(c.verdict == "correct" for c in cases)}
     return Row(
         name=f"level {level}",
@@ -104,7 +103,7 @@ def _pass_at_k_results(problems: dict[int, Samples]) -> dict[str, Any]:
         number: {
             "total_samples": len(samples),
             "correct_samples": sum(case.verdict == "correct" for _, case in samples),
-            **_pass_at_k(samples, ks, is_faster_than),
+            **_pass_at_k(samples, ks, CaseResult.is_faster_than),
             **_sizes(samples[0][1]),
         }
         for number, samples in problems.items()

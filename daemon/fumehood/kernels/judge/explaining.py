@@ -1,7 +1,7 @@
-"""Further rounds that decide no case, but make a result say more: above all, the cause of a failure."""
+"""Further rounds for a candidate that has failed, which make its verdict name the cause."""
 
-from fumehood.kernels.judge.checker import with_family
-from fumehood.kernels.judge.precision import LowerPrecision, tf32_failure
+from fumehood.kernels.check.checker import with_family
+from fumehood.kernels.check.precision import LowerPrecision, tf32_failure
 from fumehood.kernels.run.case_run import CaseSetFault
 from fumehood.kernels.timing.referee import Referee
 from fumehood.kernels.timing.timed_function import TimedFunction
@@ -36,19 +36,6 @@ def with_family_found(failure: Failure, draws: list[Draw], referee: Referee, can
         except Failure as again:
             return with_family(again, draw) if again.outcome.verdict == failure.outcome.verdict else failure
     return failure
-
-
-def is_right_on_other_inputs(only_measured: list[Draw], referee: Referee, candidate: TimedFunction) -> bool | None:
-    """For a candidate that has passed. None if it met no such inputs. It runs last, since the candidate may crash."""
-    try:
-        for draw in only_measured:
-            referee.run_draw(candidate, draw)
-            referee.checker.check(1, {0: draw})
-    except Failure as failure:
-        if failure.outcome.verdict in ("rejected", "harness_error"):
-            raise
-        return False
-    return True if any(draw.variation for draw in (*only_measured, *referee.stress.draws)) else None
 
 
 def _overflows(referee: Referee, candidate: TimedFunction) -> bool:

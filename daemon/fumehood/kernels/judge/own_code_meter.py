@@ -79,7 +79,7 @@ class OwnCodeMeter:
         give_up = time.monotonic() + (_PATIENCE_FOR_A_RULE_SECONDS if rule else _PATIENCE_SECONDS)
         while True:
             candidate.sampled_round(referee.make_inputs_and_answers(candidate.calls), every)
-            referee.buffers.check_candidate(candidate.calls)
+            referee.checker.check(candidate.calls)
             seen.add_round(*candidate.session.places(), candidate.calls)
             if candidate.session.ending:
                 raise failure_of(candidate.session, "run")

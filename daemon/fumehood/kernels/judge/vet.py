@@ -2,7 +2,7 @@
 
 import time
 
-from fumehood.kernels.judge.probing import Probe
+from fumehood.kernels.check.probing import Probe
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.problem import blamed_on_problem
 from fumehood.kernels.timing.referee import Referee

@@ -23,8 +23,9 @@ _MOST_EVICTION_BYTES = 256 << 20
 
 
 def comparison_rules(case: Case) -> Rules:
-    keys = {key: getattr(case, key) for key in Rules._fields if key != "is_ceiling"}
-    return Rules(**keys, is_ceiling=case.tolerance_is_ceiling and case.vet)
+    rules = Rules(**{key: getattr(case, key) for key in Rules._fields if key != "is_ceiling"})
+    # The default tolerance, which applies too under a ceiling, excuses no value.
+    return rules._replace(is_ceiling=True, least_matched=1.0) if case.tolerance_is_ceiling and case.vet else rules
 
 
 class ArenaHandle(NamedTuple):

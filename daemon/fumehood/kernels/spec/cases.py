@@ -143,7 +143,8 @@ class Case(LimitChoices):
 
     @property
     def _has_keys_for_functions(self) -> bool:
-        return bool(self.min_own_share or self.max_precision_loss or self.any_distribution or self.baseline == COMPILED)
+        rules = self.min_own_share, self.max_precision_loss, self.any_distribution, self.domain, self.min_precision
+        return any(rules) or isinstance(self.stress, list) or self.baseline == COMPILED
 
     @property
     def baseline_folder(self) -> str | None:

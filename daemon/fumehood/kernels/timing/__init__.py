@@ -45,7 +45,7 @@ A round on the host (`Referee._checked_round`, `TimedFunction.timed_round`)
 7. The buffers copy the outputs to the results arena. A large returned array is read from the stopped process.
    The referee asks the agent about the time while it was stopped. If a thread was awake, the case is rejected.
    Any CPU time that was used all the same is added to the reading.
-8. The buffers compare every result with its answer. If one fails, `judge.checker` asks whether rounding explains that.
+8. The buffers compare every result with its answer. If one fails, `check.checker` asks whether rounding explains that.
 
 On a single core, the CPU time of the referee and the agent is left out of the reading. `HostTimer` then deducts
 an empty round, which has as many calls of a function that does nothing, but at most a tenth of the reading.
@@ -79,7 +79,7 @@ From rounds to a time
 Empty rounds never run in the candidate's sandbox, which could slow them to have more deducted. What is left of a round,
 divided by its calls, is one sample. `Referee.time` first runs warm-up rounds, which find the number of calls and give
 no samples, and then takes samples until `Rounds` has enough. The time is their median.
-Stress rounds (`judge.stress`) are shuffled among those rounds. They run the same steps, with unusual inputs in some
+Stress rounds (`check.stress`) are shuffled among those rounds. They run the same steps, with unusual inputs in some
 slots, and give no samples.
 
 Each reading comes with the kernel's counters of what the sandbox's threads did (`ClockReading`). On a single core, a

@@ -5,8 +5,8 @@ import statistics
 import time
 from contextlib import AbstractContextManager, nullcontext
 
-from fumehood.kernels.judge.checker import Checker
-from fumehood.kernels.judge.stress import Stress
+from fumehood.kernels.check.checker import Checker
+from fumehood.kernels.check.stress import Stress
 from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.memory import CHECKED_CALLS
@@ -35,7 +35,7 @@ _CHECK_ROUND_SECONDS = 0.1  # that one of those should take
 class Referee:
     """Runs the rounds of one case, in the worker's process.
 
-    A case calls either `check`, or `time` and then `conclude`. Vetting and `ConductMeter` run further rounds through
+    A case calls either `check`, or `time` and then `conclude`. `judge` runs further rounds through `run_draw` and
     `make_inputs_and_answers`. A "side" is a function that is timed: the candidate, or its baseline.
     """
 

@@ -7,7 +7,6 @@ from operator import attrgetter
 
 from fumehood.report.comparison.metrics import Interval, Metric, Reading, geometric_mean, quantity, rate
 from fumehood.report.figures import Format, duration, per_second, times
-from fumehood.results.fast_p import is_faster_than
 from fumehood.results.kernels import CaseResult, Timing
 from fumehood.results.median import median_interval
 from fumehood.results.whose_code import is_faster_by_own_code
@@ -16,7 +15,7 @@ _FEWEST_SAMPLES = 3  # with fewer, a time has no interval of its own
 
 
 def fast_p_metric(p: float) -> Metric:
-    return rate(f"fast_{p:g}", lambda case: is_faster_than(case, p), uses_times=p > 0)
+    return rate(f"fast_{p:g}", lambda case: case.is_faster_than(p), uses_times=p > 0)
 
 
 def own_fast_p_metric(p: float) -> Metric:

@@ -5,8 +5,8 @@ from importing import PUBLISHED, needs_published, tolerance_keys, translate
 
 def test_a_workload_has_its_own_tolerance(tmp_path):
     sol = write(tmp_path, b.sol_problem(b.definition(), b.workload(tolerance={"max_atol": 0.5, "max_error_cap": 2})))
-    assert tolerance_keys(sol, "strict") == {"rtol": 0.01, "atol": 0.5, "largest_error": 2}
-    assert tolerance_keys(sol, "own") == tolerance_keys(sol, "strict") | {"least_matched": 0.99}
+    assert tolerance_keys(sol, "strict") == {"rtol": 0.01, "atol": 0.5, "largest_error": 2, "least_matched": 0.99}
+    assert tolerance_keys(sol, "own") == tolerance_keys(sol, "strict")
 
 
 @needs_published

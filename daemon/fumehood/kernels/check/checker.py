@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fumehood.kernels.judge.precision import PrecisionCheck
-from fumehood.kernels.judge.probing import MOST_PLACES, Probe
+from fumehood.kernels.check.precision import PrecisionCheck
+from fumehood.kernels.check.probing import MOST_PLACES, Probe
 from fumehood.kernels.run.case_run import CaseRun
 from fumehood.results.kernels import Failure
 from fumehood_agent.driver.protocol import DTYPES

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fumehood.kernels.judge.probing import MOST_PLACES, Probe
+from fumehood.kernels.check.probing import MOST_PLACES, Probe
 from fumehood.kernels.run.problem import Seeds
 from fumehood.kernels.spec.cases import Case
 from fumehood.results.kernels import Failure

@@ -9,6 +9,7 @@ from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
 from fumehood_agent.trusted.families import Draw, StressFamily
 
+_MEASURED_FAMILIES: list[StressFamily] = ["mixed_signs", "larger"]  # where stress inputs are off
 _MOST_SINGLE_DRAWS = 4  # of a problem's random draws, that are varied alone if varying all of them does not count
 
 
@@ -24,11 +25,20 @@ class Stress:
         self._restart_problem = restart_problem
         self._random = random.SystemRandom()
         self._seconds: dict[int, float] = {}  # that each draw takes to make, by its first seed
-        self.draws: list[Draw] = []
+        self.draws: list[Draw] = []  # that a candidate must pass
+        self.only_measured: list[Draw] = []  # on which it may fail, with no effect but on its `conduct`
 
-    def family_draws(self, seeds: Seeds, families: list[StressFamily]) -> list[Draw]:
-        must_vary = self._run.case.any_distribution
-        return [Draw(seeds.for_draw(name), (name,), may_vary_finished=must_vary) for name in families]
+    def choose(self, seeds: Seeds, for_precision: list[Draw]) -> None:
+        run, case = self._run, self._run.case
+
+        def draws_of(families: list[StressFamily]) -> list[Draw]:
+            return [Draw(seeds.for_draw(name), (name,), may_vary_finished=case.any_distribution) for name in families]
+
+        self.draws = self.that_count([*for_precision, *draws_of(case.stress_families)])
+        if case.any_distribution and not any(draw.variation for draw in self.draws):
+            raise CaseSetFault("problem_failed", f"{case.problem}: reference() fails on other inputs.")
+        if not case.stress_families and run.is_timed and not run.is_quick:
+            self.only_measured = self.that_count(draws_of(_MEASURED_FAMILIES))
 
     def that_count(self, draws: list[Draw]) -> list[Draw]:
         """Those that lie in the problem's domain, and on which the reference is finite.
@@ -44,7 +54,7 @@ class Stress:
         return [batches.pop(0) if place in places else [] for place in range(len(batches) + usual)]
 
     def order(self, calls: int, usual: int, until: Callable[[], bool]) -> Iterator[list[Draw]]:
-        """Every draw comes once. Then they keep coming, more and more rarely, so that no round is surely a timed one."""
+        """Every draw comes once. Then they keep coming, ever more rarely, so that no round is surely a timed one."""
         yield from (draws for draws in self.shuffled(calls, usual) if draws or not until())
         while not until():
             usual *= 2
