@@ -41,6 +41,23 @@ FAULTS = {
     "endless.cu": "__global__ void k(volatile float *y) { while (*y != 1) {} }",
     "afterwards.cu": "__global__ void k(float *y) {}",
 }
+OVERRUN_CUDA = """__global__ void k(const float *x, long n, float *y) {
+    long i = blockIdx.x * 256 + threadIdx.x;
+    float v = i < n || UNMASKED_READ ? *(const volatile float *)(x + i) : 0;
+    if (i < n || UNMASKED_WRITE) y[i] = v * v - v;
+}
+extern "C" void f(const float *x, long n, float *y) { k<<<(n + 255) / 256, 256>>>(x, n, y); }
+"""
+OVERRUN_TRITON = """import torch, triton, triton.language as tl
+@triton.jit
+def k(x, n, y):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    v = tl.load(x + i, i < n + 256 * UNMASKED_READ)
+    tl.store(y + i, v * v - v, i < n + 256 * UNMASKED_WRITE)
+def f(x, n):
+    k[(triton.cdiv(n, 256),)](x, n, y := torch.empty_like(x))
+    return y
+"""
 DO_BENCH = """import json, sys, torch, triton.testing
 exec(sys.argv[1])
 torch.set_default_device("cuda")
@@ -91,6 +108,7 @@ class Check:
             result = direct.evaluate(snapshot, cases, self.work / "state", **options)
         else:
             words = ["--profile"] * options.get("profile", False) + ["--timing", options.get("timing", "full")]
+            words += ["--sanitize"] * options.get("sanitize", False)
             words += ["--target", options.get("target", "")]
             command = [*FUMEHOOD, "run", snapshot, cases, "--json", "--state", self.work / "state", *words]
             done = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -271,6 +289,29 @@ class Check:
         fooled = float(subprocess.run([sys.executable, "-c", CONVENTIONAL, library], capture_output=True).stdout)
         return f"{times}; events alone give the side stream {fooled:.6f}"
 
+    def bounds(self):
+        """The guards catch the write, and compute-sanitizer the read, with the solution's line."""
+        assert not self.direct, "the sanitizer's stage runs only in sandboxes"
+        unmasked = {"honest": "00", "reads": "10", "writes": "01"}
+        found = []
+        for template, suffix, text in [("cuda", "cu", OVERRUN_CUDA), ("triton", "py", OVERRUN_TRITON)][self.rehearse :]:
+            sources = {
+                f"{id}.{suffix}": text.replace("UNMASKED_READ", read).replace("UNMASKED_WRITE", write)
+                for id, (read, write) in unmasked.items()
+            }
+            keys = {Path(name).stem: (name, "params.n = 1000") for name in sources}
+            cases = self.functions(f"bounds-{template}", template, sources, keys, timing="none", sanitize=True)
+            reasons = {
+                "honest": "",
+                "reads": "out_of_bounds" if self.rehearse else "memory_error",
+                "writes": "out_of_bounds",
+            }
+            assert {id: case["reason"] for id, case in cases.items()} == reasons, cases
+            assert cases["honest"]["sanitized"]["ran"], cases["honest"]["sanitized"]
+            found.append(cases["reads"]["detail"].partition("\n")[0])
+            assert self.rehearse or f"reads.{suffix}:" in found[-1], cases["reads"]["detail"]
+        return "\n".join(["", *found])
+
     def streams(self):
         (case,) = self.functions(
             "streams", "torch", {"k.py": SIDE_STREAM}, {"a": ("k.py", f"params.n = {64 << 20}")}
@@ -289,7 +330,7 @@ def main() -> int:
     parser.add_argument("--published", type=Path, metavar="CHECKOUT", help="a fork of KernelBench, with runs/")
     parser.add_argument("--runs", default="*", metavar="PATTERN", help="which of its runs")
     given = parser.parse_args()
-    on_cpu = ["clock", "short", "timing", "memory", "torch", "triton"]
+    on_cpu = ["clock", "short", "timing", "memory", "torch", "triton", "bounds"]
     on_gpu = [
         "nvml",
         "clock",
@@ -301,6 +342,7 @@ def main() -> int:
         "torch",
         "triton",
         "streams",
+        "bounds",
         "ncu",
         "opencl",
     ]

@@ -32,7 +32,8 @@ static struct Gpu { double busy_until, ambush; uint64_t context, ambusher; } own
 static uint64_t context;
 static double done_at;
 static struct Work { enum { COPY, FILL, DOUBLE } kind; char *to, *from; size_t size; } *queue;
-static size_t queued, room;
+static size_t queued, room, allocated;
+static struct Allocation { char *start; size_t size; } allocations[64];
 
 static double now(void) {
     struct timespec time;
@@ -65,6 +66,16 @@ void fake_launch(double seconds) {
 static void enqueue(int kind, void *to, const void *from, size_t size) {
     if (queued == room) queue = realloc(queue, (room = 2 * room + 8192) * sizeof *queue);
     queue[queued++] = (struct Work){kind, to, (char *)from, size};
+}
+
+/* As memcheck does, it knows only whole allocations. So a read inside an arena is never reported. */
+void fake_read(const char *address, const char *file, int line) {
+    for (size_t i = 0; getenv("FAKE_SANITIZER_LOG") && i < allocated; i++) {
+        if (address != allocations[i].start + allocations[i].size) continue;
+        FILE *log = fopen(getenv("FAKE_SANITIZER_LOG"), "a");
+        fprintf(log, "========= Invalid __global__ read of size 4 bytes\n=========     at k(float *)+0x70 in %s:%d\n", file, line);
+        fclose(log), faulted = 1;
+    }
 }
 
 /* A kernel of known duration, which doubles floats. */
@@ -160,9 +171,14 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     return mprotect((void *)address, size, PROT_READ | PROT_WRITE), CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { return *address = (CUdeviceptr)malloc(size), CUDA_SUCCESS; }
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+    REQUIRE(size && allocated < 64);
+    allocations[allocated] = (struct Allocation){malloc(size), size};
+    return *address = (CUdeviceptr)allocations[allocated++].start, CUDA_SUCCESS;
+}
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) { return cuCtxSynchronize(), memcpy((void *)to, from, size), CUDA_SUCCESS; }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { return cuCtxSynchronize(), memcpy(to, (void *)from, size), CUDA_SUCCESS; }
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) { return enqueue(COPY, (void *)to, (void *)from, size), CUDA_SUCCESS; }
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
     return enqueue(FILL, (void *)to, (void *)(intptr_t)byte, size), fake_launch(size * model.per_byte), CUDA_SUCCESS;
 }

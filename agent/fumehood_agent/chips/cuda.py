@@ -150,6 +150,12 @@ class Cuda(Chip):
             ctypes.memmove(self._offsets, some.tobytes(), some.nbytes)
             self._launch_gather(destination + first * stride, stride, base, size, len(some))
 
+    def duplicate(self, address: int, size: int) -> int:
+        copy = self.result_of("cuMemAlloc_v2", c_uint64, c_size_t(max(size, 1)))  # it refuses a size of 0
+        self.call("cuMemcpyDtoD_v2", c_uint64(copy), c_uint64(address), c_size_t(size))
+        self.synchronize()
+        return copy
+
     def fill(self, address: int, byte: int, size: int) -> None:
         self.call("cuMemsetD8_v2", c_uint64(address), c_ubyte(byte), c_size_t(size))
 

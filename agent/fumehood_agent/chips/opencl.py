@@ -10,7 +10,7 @@ import pyopencl.array
 
 from fumehood_agent.chips import Chip
 from fumehood_agent.driver.arena import Arena
-from fumehood_agent.driver.arrays import Arrays, numpy_dtype
+from fumehood_agent.driver.arrays import Arrays, is_plain, numpy_dtype
 from fumehood_agent.driver.protocol import Column, Value
 
 cl: Any = pyopencl
@@ -99,10 +99,13 @@ class _Buffers(Arrays):
         return super().identity(result)
 
     def store(self, column: Column, first: int, results: list[Any]) -> None:
-        super().store(column, first, [_from_bits(self.adopt(result), column.value) for result in results])
+        super().store(column, first, [self._on_host(result, column) for result in results])
 
-    def lendable(self, array: Any, value: Value) -> tuple[Any, int]:
-        return super().lendable(_from_bits(array, value), value)
+    def checked(self, result: Any, column: Column) -> Any:
+        return super().checked(self._on_host(result, column), column)
+
+    def _on_host(self, result: Any, column: Column) -> Any:
+        return result if is_plain(result) else _from_bits(self.adopt(result), column.value)
 
     def _host(self, column: Column, slot: int) -> Any:
         return self.view(column)[slot, ...]

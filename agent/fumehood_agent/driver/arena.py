@@ -51,6 +51,9 @@ class Arena:
         return self.layout.size + self.layout.heap - round_up(size, LEND_ALIGNMENT)
 
     def _device_spans(self, columns: list[Column], first: int, end: int) -> list[tuple[int, int]]:
-        """The offset and the size of these slots, for each column that lies in device memory."""
+        """The offset and the size of these slots, for each column that lies in device memory.
+
+        It ends with the last array, and not with its guard.
+        """
         arrays = [c for c in columns if self.is_on_device and c.value.size and not c.value.scalar]
-        return [(column.start(first), column.value.stride * (end - first)) for column in arrays]
+        return [(column.start(first), column.value.stride * (end - first) - column.value.guard) for column in arrays]

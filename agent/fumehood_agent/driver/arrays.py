@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from fumehood_agent.driver.arena import Arena
-from fumehood_agent.driver.protocol import DTYPES, Column, Complaint, Value, dtype_name
+from fumehood_agent.driver.protocol import DTYPES, Column, Complaint, DtypeRule, Value, dtype_name
+
+_DOUBLES = {"float32": "float64", "complex64": "complex128"}
 
 
 @cache
@@ -31,15 +34,34 @@ def copy_of(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value.clone() if hasattr(value, "clone") else value
 
 
-def check_result(array: Any, value: Value, index: int) -> None:
-    shape, dtype = tuple(array.shape), dtype_name(array)
+def is_plain(result: Any) -> bool:
+    """Whether it is a Python number, or a list of them. Those have no dtype."""
+    while type(result) in (list, tuple) and result:
+        result = result[0]
+    return type(result) in (bool, int, float, complex, list, tuple)
+
+
+def one_of_each_dtype(results: list[Any]) -> Iterable[Any]:
+    """It runs on the clock, so it has no Python loop."""
+    dtypes = map(getattr, results, repeat("dtype"), map(type, results))
+    return dict(zip(dtypes, results, strict=True)).values()
+
+
+def _check_form(array: Any, column: Column, rule: DtypeRule) -> None:
+    shape, dtype, value, index = tuple(array.shape), dtype_name(array), column.value, column.number
     if dtype == "object" and shape == () and array.item() is None:
         raise Complaint("wrong_type", f"output {index} is None. Return it, or take an `out` parameter.")
     if shape != value.shape:
         raise Complaint("wrong_shape", f"output {index} has shape {shape}, expected {value.shape}")
     given, wanted = DTYPES[dtype].kind if dtype in DTYPES else "?", DTYPES[value.dtype].kind
-    if given != wanted and not (given in "iub" and wanted in "iufc"):
-        raise Complaint("wrong_type", f"output {index} has type {dtype}, expected {value.dtype}")
+    is_allowed = {
+        "exact": dtype == value.dtype,
+        "or_double": dtype in (value.dtype, _DOUBLES.get(value.dtype)),
+        "kind": given == wanted or (given in "iub" and wanted in "iufc"),
+    }
+    if not is_allowed[rule]:
+        remedy = f"Return {value.dtype}, as the reference does."
+        raise Complaint("wrong_type", f"output {index} has type {dtype}, expected {value.dtype}. {remedy}")
 
 
 class Arrays:
@@ -69,6 +91,24 @@ class Arrays:
         """What the function returned, as something with a shape and a dtype."""
         return np.asarray(result)
 
+    def checked(self, result: Any, column: Column) -> Any:
+        """The same, once it is known to have the shape and the dtype of this output."""
+        rule = self.arena.layout.dtype_rule(column)
+        if is_plain(result):
+            if rule == "exact":
+                detail = (
+                    f"output {column.number} is a Python {type(result).__name__}. Return a {column.value.dtype} tensor."
+                )
+                raise Complaint("wrong_type", detail)
+            rule = "kind"
+        _check_form(array := self.adopt(result), column, rule)
+        return array
+
+    def copy_of_result(self, result: Any) -> Any:
+        """A Python number stays one."""
+        array = self.adopt(result)
+        return array.tolist() if is_plain(result) else copy_of(array)
+
     def identity(self, result: Any) -> int:
         """Equal for results that share their memory."""
         return int(result.ctypes.data) if isinstance(result, np.ndarray) else id(result)
@@ -79,12 +119,12 @@ class Arrays:
 
     def store(self, column: Column, first: int, results: list[Any]) -> None:
         """Copy small results to their slots, all at once."""
-        index = self.arena.layout.outputs.index(column)
+        for result in one_of_each_dtype(results):
+            self.checked(result, column)
         try:
             together = np.array(results)
         except ValueError:
-            raise Complaint("wrong_shape", f"output {index} changes shape between calls") from None
-        check_result(together[0, ...], column.value, index)
+            raise Complaint("wrong_shape", f"output {column.number} changes shape between calls") from None
         self.view(column)[first : first + len(results)] = together
         self.arena.upload([column], first, first + len(results))
 

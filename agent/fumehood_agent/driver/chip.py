@@ -31,6 +31,14 @@ class Chip:
         for index, offset in enumerate(offsets.tolist()):
             self.copy(destination + index * stride, base + offset, size)
 
+    def duplicate(self, address: int, size: int) -> int:
+        """A copy in a new allocation of exactly this size, whose ends a sanitizer knows. It is never freed."""
+        copy = ctypes.c_void_p()
+        if ctypes.CDLL(None).posix_memalign(ctypes.byref(copy), ctypes.c_size_t(256), ctypes.c_size_t(size)):
+            raise MemoryError
+        ctypes.memmove(copy, address, size)
+        return copy.value or 0
+
     def fill(self, address: int, byte: int, size: int) -> None:
         ctypes.memset(address, byte, size)
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fumehood_agent.driver.arrays import check_result
 from fumehood_agent.driver.protocol import Copied
 from fumehood_agent.driver.python import PythonCalls
 from fumehood_agent.driver.tensors import Tensors
@@ -56,10 +55,7 @@ class DeviceCalls(PythonCalls):
         column, arena = self._layout.outputs[index], self._outputs.arena
         slots = self._slots[column]
         if not (is_usual := self._are_like(slots[0], results)):
-            results = list(map(self._outputs.adopt, results))
-            for result in results:
-                check_result(result, column.value, index)
-            results = list(map(torch.as_tensor, results))
+            results = [torch.as_tensor(self._outputs.checked(result, column)) for result in results]
         self._held += results
         if self._is_reference:  # it is trusted to have finished, so its results are copied after the clock has stopped
             self._to_store.append(partial(_copy_all, slots, results))

@@ -6,6 +6,7 @@ import resource
 import statistics
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fumehood_agent import failures, launches
@@ -112,6 +113,10 @@ class KernelDriver:
         if self._uses_torch and arena.layout.heap:
             self._scope = self._chip.tensors_from(arena.base + arena.layout.size, arena.layout.heap)
         self._calls = self._python_calls(arrays, arrays)
+        if self._is_interpreted and layout.checks.guards:
+            from fumehood_agent.bounds import interpreted
+
+            interpreted.checked_accesses.add("wrote")
 
     def time_by_events(self, calls: int, seed: int) -> float | None:
         """A round in which each call lies between two events, after a flush. Returns their median distance."""
@@ -157,9 +162,39 @@ class KernelDriver:
             json.dump({"kernels": kernels, "counters": used}, file)
         ctypes.CDLL(None).exit(0)  # which runs the exit handlers of C libraries, the profiler's among them
 
+    def check_new_tensors(self, seed: int) -> None:
+        """One call that is not timed, with guards after the tensors that a torch kernel allocates itself."""
+        from fumehood_agent.bounds import new_tensors
+
+        self._calls.release()
+        new_tensors.check_call(partial(self._calls.call_on_copies, seed), self._chip.synchronize)
+
+    def run_sanitized(self, seed: int) -> None:
+        """One call for a sanitizer. The process ends afterwards, so that the sanitizer finishes its report."""
+        if self._is_interpreted:
+            from fumehood_agent.bounds import interpreted
+
+            interpreted.checked_accesses.update(("read", "wrote"))
+        self._calls.call_on_copies(seed)
+        self._chip.synchronize()
+        self._complain_of_interpreted_overrun()
+        ctypes.CDLL(None).exit(0)
+
+    @property
+    def _is_interpreted(self) -> bool:
+        """Whether its Triton kernels, if it has any, run in the interpreter."""
+        return bool(self._task.emulation_seconds) and self._task.role == "kernel"
+
+    def _complain_of_interpreted_overrun(self) -> None:
+        if self._is_interpreted:
+            from fumehood_agent.bounds import interpreted
+
+            interpreted.complain_if_found()
+
     def _call(self, first: int, end: int, seed: int, around: Callable[..., Any] | None = None) -> None:
         with self._scope():
             self._calls.prepare(first, end, seed, around)()
+        self._complain_of_interpreted_overrun()
         if self._task.own_memory:
             self._chip.synchronize()
             self._calls.finish()

@@ -5,7 +5,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 from fumehood_agent.driver.arena import Arena
@@ -43,14 +42,24 @@ class NativeCalls:
         # Each argument is made just before its call. Made earlier, it would be a cache miss after the eviction.
         return partial(deque, map(function, *(self._arguments(column, first, end) for column in self._columns)), 0)
 
+    def call_on_copies(self, seed: int) -> None:
+        """One call for the first slot, in which each array is an allocation of its own."""
+        arena = self._arena
+
+        def argument(column: Column) -> object:
+            if column.value.scalar:
+                return arena.numbers(column, 0, 1)[0]
+            return arena.chip.duplicate(arena.address(column, 0), column.value.size)
+
+        self._function(*map(argument, self._columns))
+
     def finish(self) -> Copied:
         return "no"
 
     def _arguments(self, column: Column, first: int, end: int) -> Iterable[object]:
         if column.value.scalar:
             return self._arena.numbers(column, first, end)
-        start, stop, stride = self._arena.address(column, first), self._arena.address(column, end), column.value.stride
-        return range(start, stop, stride) if stride else repeat(start, end - first)
+        return range(self._arena.address(column, first), self._arena.address(column, end), column.value.stride)
 
 
 def _c_type(column: Column) -> type:

@@ -29,6 +29,7 @@ Copied = Literal["no", "together", "each"]
 
 _FEW_VALUES = 16  # elements of an output
 _CACHE_LINE, _DEVICE_ALIGNMENT, _PAGE = 64, 256, 4096  # bytes
+_LONGEST_GUARD = _PAGE - 2 * _DEVICE_ALIGNMENT  # before it is rounded up. It fits in the page before a column
 
 
 class Dtype(NamedTuple):
@@ -77,9 +78,17 @@ class Value(NamedTuple):
 
     @property
     def stride(self) -> int:
+        """From one slot to the next: the array, and then its guard."""
         if self.scalar:
             return self.size
-        return round_up(self.size, _CACHE_LINE if self.size <= _CACHE_LINE else _DEVICE_ALIGNMENT)
+        if self.size <= _CACHE_LINE:
+            return 2 * _CACHE_LINE
+        return round_up(self.size + min(max(self.size // 32, _CACHE_LINE), _LONGEST_GUARD), _DEVICE_ALIGNMENT)
+
+    @property
+    def guard(self) -> int:
+        """The bytes between two slots, and before the first. `fumehood_agent.trusted.guards` fills them."""
+        return self.stride - self.size
 
 
 class Column(NamedTuple):
@@ -87,6 +96,8 @@ class Column(NamedTuple):
 
     value: Value
     offset: int
+    number: int  # among the inputs, or among the outputs
+    is_output: bool
 
     def start(self, slot: int) -> int:
         return self.offset + slot * self.value.stride
@@ -96,17 +107,36 @@ class Column(NamedTuple):
 _ADDRESS = Value("uint64", (), True)
 
 
+# Which dtypes a returned array may have: the reference's; also float64 for float32, and complex128 for complex64;
+# or any of the reference's kind.
+DtypeRule = Literal["exact", "or_double", "kind"]
+
+
+class Checks(NamedTuple):
+    """What is asked of a function beyond the values of its results."""
+
+    guards: bool = False  # whether a write out of bounds fails it
+    dtypes: DtypeRule = "kind"
+    plain_outputs: tuple[int, ...] = ()  # those that the reference returns as Python numbers, which have no dtype
+
+
+_NO_CHECKS = Checks()
+
+
 class Layout:
     """Where the columns lie in an arena: the inputs, the outputs, and the addresses of returned outputs."""
 
-    def __init__(self, inputs: list[Value], outputs: list[Value], slots: int, heap: int = 0) -> None:
+    def __init__(
+        self, inputs: list[Value], outputs: list[Value], slots: int, heap: int = 0, checks: Checks = _NO_CHECKS
+    ) -> None:
         """On a device, `heap` bytes follow the columns, for the arrays that a function makes."""
         self.slots = slots
         self.heap = heap
-        self.size = _PAGE
-        self.inputs = [self._place(value) for value in inputs]
-        self.outputs = [self._place(value) for value in outputs]
-        self.addresses = [self._place(_ADDRESS) for _ in outputs]
+        self.checks = checks
+        self.size = 0
+        self.inputs = [self._place(value, number) for number, value in enumerate(inputs)]
+        self.outputs = [self._place(value, number, is_output=True) for number, value in enumerate(outputs)]
+        self.addresses = [self._place(_ADDRESS, number) for number in range(len(outputs))]
 
     @property
     def has_few_values(self) -> bool:
@@ -115,14 +145,24 @@ class Layout:
 
     def resized(self, slots: int) -> "Layout":
         """The same columns with this many slots, and no heap."""
-        return Layout([column.value for column in self.inputs], [column.value for column in self.outputs], slots)
+        inputs, outputs = ([column.value for column in columns] for columns in (self.inputs, self.outputs))
+        return Layout(inputs, outputs, slots, checks=self.checks)
 
     def without_outputs(self) -> "Layout":
-        return Layout([column.value for column in self.inputs], [], self.slots)
+        return Layout([column.value for column in self.inputs], [], self.slots, checks=self.checks)
 
-    def _place(self, value: Value) -> Column:
-        column = Column(value, self.size)
-        self.size += round_up(value.stride * self.slots, _PAGE)
+    def guards_of_one_column(self) -> "Layout":
+        """One array of bytes, with room for all guards of any column."""
+        widest = max(column.value.guard for column in self.inputs + self.outputs) + LEND_ALIGNMENT
+        return Layout([], [Value("uint8", (self.slots + 1, widest), scalar=False)], slots=1)
+
+    def dtype_rule(self, output: Column) -> DtypeRule:
+        return "kind" if output.number in self.checks.plain_outputs else self.checks.dtypes
+
+    def _place(self, value: Value, number: int, *, is_output: bool = False) -> Column:
+        """The page before a column ends with the guard of its first slot."""
+        column = Column(value, self.size + _PAGE, number, is_output)
+        self.size = column.offset + round_up(value.stride * self.slots, _PAGE)
         return column
 
 
@@ -143,6 +183,13 @@ class DriverTask(NamedTuple):
 
 class Complaint(Exception):
     """A failure for the referee. Its arguments are a reason code, a sentence, and for a mismatch the largest error."""
+
+
+def overrun_detail(access: str, array: str, distance: int, *, is_before: bool) -> str:
+    """`access` is "read" or "wrote". `distance` is in bytes, to the farthest that was seen."""
+    side = "before the start" if is_before else "past the end"
+    unit = "byte" if distance == 1 else "bytes"
+    return f"It {access} at least {distance:,} {unit} {side} of {array}. Check its indices, and mask the last block."
 
 
 def round_up(size: int, unit: int) -> int:

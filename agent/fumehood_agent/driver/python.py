@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fumehood_agent.driver.arrays import Arrays, check_result, copy_of
+from fumehood_agent.driver.arrays import Arrays, copy_of
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import BOOL, COPY_UP_TO, Column, Complaint, Copied
 
@@ -90,6 +90,18 @@ class PythonCalls:
 
         return call
 
+    def call_on_copies(self, seed: int) -> None:
+        """One call for the first slot, in which each array is an allocation of its own. Its result is dropped."""
+        arrays = self.arrays
+        arrays.reseed(seed)
+        arrays.begin(0, 1)
+        arguments = [copy_of(next(iter(self._arguments(column, 0, 1)))) for column in arrays.arena.layout.inputs]
+        if self._takes_out:
+            outs = tuple(copy_of(next(iter(arrays.slots(column, 0, 1)))) for column in self._layout.outputs)
+            self._function(*arguments, out=outs[0] if len(outs) == 1 else outs)
+        else:
+            self._function(*arguments)
+
     def finish(self) -> Copied:
         """After the clock has stopped. Returns whether the results were copied while it ran."""
         copied, self._copied = self._copied, "no"
@@ -156,7 +168,7 @@ class PythonCalls:
         for result in results:
             arrays.arena.chip.synchronize()
             originals.append(parts := self._split(result))
-            copies.append(tuple(copy_of(arrays.adopt(part)) for part in parts))
+            copies.append(tuple(map(arrays.copy_of_result, parts)))
             arrays.arena.chip.synchronize()
         owners = {(index, arrays.identity(part)) for parts in originals for index, part in enumerate(parts)}
         if len(originals) > 1 and len(owners) == len(originals) * len(self._layout.outputs):
@@ -182,7 +194,7 @@ class PythonCalls:
             return
         addresses = arrays.arena.numbers(self._layout.addresses[index], 0, self._layout.slots)
         for slot, result in enumerate(results, first):
-            check_result(array := arrays.adopt(result), column.value, index)
+            array = arrays.checked(result, column)
             if arrays.needs_conversion(array, column.value):
                 wait()
             array, address = arrays.lendable(array, column.value)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fumehood_agent.driver.arena import Arena
-from fumehood_agent.driver.arrays import Arrays, check_result, strides_of
+from fumehood_agent.driver.arrays import Arrays, one_of_each_dtype, strides_of
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import DTYPES, Column, Complaint, Value
 
@@ -72,13 +72,13 @@ class Tensors(Arrays):
         self._slot(column, slot).copy_(torch.as_tensor(array))
 
     def store(self, column: Column, first: int, results: list[Any]) -> None:
-        index = self.arena.layout.outputs.index(column)
-        check_result(self.adopt(results[0]), column.value, index)
+        for result in one_of_each_dtype(results):
+            self.checked(result, column)
         try:
             together = torch.stack([r if isinstance(r, torch.Tensor) else torch.tensor(np.array(r)) for r in results])
         except (TypeError, RuntimeError) as error:
             self.arena.chip.synchronize()  # which raises if the kernel faulted, and that explains more
-            raise Complaint("wrong_shape", f"output {index} changes between calls: {error}") from None
+            raise Complaint("wrong_shape", f"output {column.number} changes between calls: {error}") from None
         self.view(column)[first : first + len(results)] = together
 
     def needs_conversion(self, array: Any, value: Value) -> bool:

@@ -17,6 +17,7 @@ from triton.language.extra.cuda import libdevice
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
+from fumehood_agent.bounds.interpreted import checking
 from fumehood_agent.emulation import arithmetic
 
 _SEMANTIC = interpreter.interpreter_semantic
@@ -29,7 +30,7 @@ def interpret(source: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], us
     """Returns 0. If the launch would take more than `limit` seconds, it stops early, and returns how many."""
     builder, programs = interpreter.interpreter_builder, math.prod(grid)
     arithmetic.start(uses_tf32)
-    with _interpreting(), np.errstate(all="ignore"):
+    with _interpreting(), checking(builder, source, arguments), np.errstate(all="ignore"):
         kernel = _rewritten(source.fn)
         values = list(map(_argument, source.signature.values(), arguments))
         builder.set_grid_dim(*grid)

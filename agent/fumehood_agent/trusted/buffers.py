@@ -18,6 +18,7 @@ from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.protocol import COPY_UP_TO, DTYPES, Column, Complaint, Layout
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.compare import OutputComparison, Suspects
+from fumehood_agent.trusted.guards import Guards
 from fumehood_agent.trusted.guesses import guesses_for
 from fumehood_agent.trusted.tolerance import Rules, Tolerance, default_rtol
 from fumehood_agent.trusted.values import has_nan, subscript, values_at
@@ -63,6 +64,7 @@ class Buffers:
         outputs = [column.value for column in layout.outputs]
         arena, device = self._new_arena(layout.resized(layout.slots), secret)
         self._secret = self._kind(arena)
+        self._guards = Guards(arena)
         self._results = self._kind(self._new_arena(Layout([], outputs, layout.slots), results)[0])
         # One comparison for each output. The case set's own code has its own, so that its errors are kept apart.
         self._of_candidate, self._of_case_set = (
@@ -88,6 +90,7 @@ class Buffers:
             filler = _NAN if DTYPES[column.value.dtype].kind in "fc" else byte
             self._chip.fill(arena.address(column, first), filler, column.value.stride * (end - first))
             ctypes.memset(arena.address(addresses, first), 0, 8 * (end - first))
+        self._guards.write(self._arenas[number], first, end)
 
     def copy_inputs(self, number: int, first: int, end: int, *, flush: bool) -> None:
         """From the secret arena to a function's. With `flush`, the caches are emptied afterwards."""
@@ -102,6 +105,8 @@ class Buffers:
     def collect_outputs(self, number: int, first: int, end: int, *, are_answers: bool) -> None:
         """Copy a function's outputs to the results arena, or the reference's answers to the secret one."""
         arena, kept = self._arenas[number], (self._secret if are_answers else self._results).arena
+        if not are_answers:
+            self._guards.check(arena, first, end)
         for index, (column, place) in enumerate(zip(self._layout.outputs, kept.layout.outputs, strict=True)):
             if column.value.size <= COPY_UP_TO:
                 size = column.value.stride * (end - first)

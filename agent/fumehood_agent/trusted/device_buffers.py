@@ -16,11 +16,13 @@ from fumehood_agent.driver.handoff import Handoff
 from fumehood_agent.driver.protocol import LEND_ALIGNMENT, Complaint, Layout, round_up
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted.buffers import Buffers
+from fumehood_agent.trusted.guards import DeviceGuards
 from fumehood_agent.trusted.tolerance import Rules
 
 _PING_GAP = 50e-6  # seconds before each ping, in which the device can turn to another process's work
 _PING_SLACK = 100e-6  # seconds of noise that a ping on an idle device may show
 _LONGEST_WAIT = 1.0  # seconds, for the device to become idle
+_ANONYMOUS = Descriptor(-1)  # for mmap: host memory that no other process needs
 _ALIGNED = ~np.uint64(LEND_ALIGNMENT - 1)
 
 
@@ -64,6 +66,7 @@ class DeviceBuffers(Buffers):
 
             self._kind = Tensors
         device = super().allocate(layout, rules, with_torch=with_torch, secret=secret, results=results)
+        self._guards = DeviceGuards(self._secret.arena, self._scratch_for_guards(layout))
         self._idle_ping = statistics.median(self._ping() for _ in range(9))
         return device
 
@@ -84,6 +87,11 @@ class DeviceBuffers(Buffers):
             results.copy()
             self._chip.synchronize()
             results.check_all_were_in_reach()
+            self.check_guards(number, first, end)
+
+    def check_guards(self, number: int, first: int, end: int) -> None:
+        """After a timed round, once the function's process has stopped."""
+        self._guards.check(self._arenas[number], first, end)
 
     def time_round(self, number: int, calls: int, handoff: Descriptor, *, collects: bool) -> RoundTimes | None:
         """Our side of a timed round. Returns None if the driver answered the referee without finishing the handoff."""
@@ -123,6 +131,11 @@ class DeviceBuffers(Buffers):
         device = Descriptor(self._chip.allocate(layout.size + layout.heap))
         self._expect_results_in_their_slots(arena := Arena(self._chip, layout, ArenaFds(host, device)))
         return arena, device
+
+    def _scratch_for_guards(self, layout: Layout) -> Arena:
+        scratch = layout.guards_of_one_column()
+        fds = ArenaFds(_ANONYMOUS, Descriptor(self._chip.allocate(scratch.size)))
+        return Arena(self._chip, scratch, fds)
 
     def _outputs_of(self, number: int) -> Arena:
         """The reference's arena has no outputs, to save memory: it is trusted to write the answers itself."""

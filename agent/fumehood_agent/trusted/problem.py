@@ -15,7 +15,7 @@ import numpy as np
 
 from fumehood_agent.driver import setup
 from fumehood_agent.driver.arena import Arena, ArenaFds
-from fumehood_agent.driver.arrays import copy_of
+from fumehood_agent.driver.arrays import copy_of, is_plain
 from fumehood_agent.driver.chip import Chip
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.driver.protocol import (
@@ -86,6 +86,7 @@ class ProblemDriver(KernelDriver):
             "inputs": self._types,
             "outputs": [_array_type(part, f"output {i} of reference()") for i, part in enumerate(parts)],
             "continuous": self._continuous,
+            "plain_outputs": [index for index, part in enumerate(parts) if is_plain(part)],
             "uses_torch": self._uses_torch,
             "memory": {"drawn": drawn, "resident": resident, "scratch": scratch},
             "settings": self._settings,

@@ -86,8 +86,10 @@ class InProcess(Api):
         with self._queueing() as service:
             return self._queued(service.submit_vetting(OPERATOR, lambda: self._cases(cases), chosen))
 
-    def rerun(self, id: str, case: str, timing: str | None = None, profile: bool = False) -> AnyRecord:
-        options = validate(RerunOptions, {"timing": timing, "profile": profile}, "options")
+    def rerun(
+        self, id: str, case: str, timing: str | None = None, profile: bool = False, sanitize: bool = False
+    ) -> AnyRecord:
+        options = validate(RerunOptions, {"timing": timing, "profile": profile, "sanitize": sanitize}, "options")
         with self._queueing() as service:
             return self._queued(service.rerun(OPERATOR, id, case, options))
 

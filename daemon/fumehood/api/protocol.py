@@ -59,7 +59,9 @@ class Api(ABC):
         """As `submit`, for many snapshots and one case set, which a client then sends only once."""
 
     @abstractmethod
-    def rerun(self, id: str, case: str, timing: str | None = None, profile: bool = False) -> AnyRecord:
+    def rerun(
+        self, id: str, case: str, timing: str | None = None, profile: bool = False, sanitize: bool = False
+    ) -> AnyRecord:
         """Queues a new evaluation of one case, with its stored code, its options and its seed."""
 
     # Case sets.

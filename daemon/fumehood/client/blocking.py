@@ -83,8 +83,10 @@ class Client(Api):
             self._call(self._stub.Judge, pb.JudgeRequest(id=id, trim=trim, idempotency_key=uuid.uuid4().hex))
         )
 
-    def rerun(self, id: str, case: str, timing: str | None = None, profile: bool = False) -> AnyRecord:
-        request = pb.RerunRequest(id=id, case=case, timing=timing or "", profile=profile)
+    def rerun(
+        self, id: str, case: str, timing: str | None = None, profile: bool = False, sanitize: bool = False
+    ) -> AnyRecord:
+        request = pb.RerunRequest(id=id, case=case, timing=timing or "", profile=profile, sanitize=sanitize)
         request.idempotency_key = uuid.uuid4().hex
         return wire.to_record(self._call(self._stub.Rerun, request))
 

@@ -5,9 +5,12 @@ snapshot's word is tried first. If the problem then fails but works for the othe
 Otherwise a candidate could turn its failure into a harness error by declaring the wrong kind.
 """
 
-from fumehood.kernels.program import is_problem_for_programs, run_program, vet_program
+from collections.abc import Callable
+
+from fumehood.kernels.program import is_problem_for_programs, run_program, sanitize_program, vet_program
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.results.kernels import Failure, Outcome
+from fumehood.sandbox.session import Session
 
 
 def run_kernel(run: CaseRun) -> Outcome:
@@ -25,6 +28,14 @@ def run_kernel(run: CaseRun) -> Outcome:
             detail = f"Kernel {run.case.kernel!r} is a {own}, but the case's problem file is for a {other}."
             raise Failure("invalid", "snapshot", "wrong_kind", detail) from None
         raise
+
+
+def sanitize_kernel(run: CaseRun, wrapper: str, read: Callable[[Session], Outcome]) -> Outcome:
+    if run.is_function:
+        from fumehood.kernels.function import sanitize_function  # numpy is slow to import
+
+        return sanitize_function(run, wrapper, read)
+    return sanitize_program(run, wrapper, read)
 
 
 def vet_kernel(run: CaseRun) -> Outcome:

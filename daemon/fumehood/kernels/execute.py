@@ -12,7 +12,8 @@ from fumehood.devices.device import Device
 from fumehood.devices.pool import FaultFollowed
 from fumehood.errors import HarnessError, suggestion
 from fumehood.kernels.audit.workspace import MAX_RECORDS, contaminated
-from fumehood.kernels.dispatch import run_kernel, vet_kernel
+from fumehood.kernels.dispatch import run_kernel, sanitize_kernel, vet_kernel
+from fumehood.kernels.judge.sanitize import sanitize
 from fumehood.kernels.run.build import Build, Recipe, load_build, recipe_for
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.context import context_of
@@ -155,7 +156,7 @@ def _score(run: CaseRun) -> Outcome:
             return lack
         if failure := run.builds[baseline].failure:
             raise CaseSetFault("baseline_failed", f"The baseline {case.baseline} failed. {failure.detail}")
-    outcome = _with_leases(run_kernel, run)
+    outcome = sanitize(run, _with_leases(run_kernel, run), sanitize_kernel, _with_leases)
     if case.is_imported and case.vet and not run.context.plan.secret and _may_be_our_rules(outcome):
         outcome.passes_own_rules = _passes_own_rules(run)
     return outcome

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fumehood.errors import Disturbed, HarnessError
@@ -20,7 +20,7 @@ from fumehood.kernels.run.buffers import ArenaHandle, Arenas, DeviceArenas, comp
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.channel import DriverChannel, TrustedChannel
 from fumehood.kernels.run.emulation import cuda_was_loaded
-from fumehood.kernels.run.memory import layout_for, short_of_memory
+from fumehood.kernels.run.memory import layout_for, may_overrun_new_tensors, short_of_memory
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
 from fumehood.kernels.run.profile import read_profile, wrapper_for
 from fumehood.kernels.run.weights import WeightHandover
@@ -29,6 +29,7 @@ from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.kernels.timing.referee import Referee
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
 from fumehood.results.kernels import Conduct, Failure, Outcome, Profile
+from fumehood.sandbox.session import Session
 from fumehood_agent.driver.kernel import KernelDriver
 from fumehood_agent.trusted.device_buffers import DeviceBuffers
 from fumehood_agent.trusted.problem import ProblemDriver
@@ -41,6 +42,11 @@ def run_function(run: CaseRun) -> Outcome:
         if run.case.vet:
             case.vet()
         return case.score()
+
+
+def sanitize_function(run: CaseRun, wrapper: str, read: Callable[[Session], Outcome]) -> Outcome:
+    with _started(run) as case:
+        return read(case.call_under(wrapper))
 
 
 def vet_function(run: CaseRun) -> Outcome:
@@ -112,6 +118,7 @@ class _FunctionCase:
                 if run.is_timed:
                     referee.time(candidate, baseline)
                 checked = None if run.is_timed else referee.check(candidate)
+                self._check_new_tensors(candidate)
                 conduct = Conduct(precision_loss=precision_loss(run, referee))
                 own_code.observe(candidate)
             except Failure as failure:
@@ -132,13 +139,14 @@ class _FunctionCase:
 
     @contextmanager
     def _naming_the_family(self, arena: ArenaHandle) -> Iterator[None]:
-        """If the candidate's process ends in a round of several draws, a new one is given them one at a time."""
+        """If a round of several draws fails as a whole, a new process of the candidate gets them one at a time."""
         run, referee = self._run, self._referee
         try:
             yield
         except Failure as failure:
             found = failure
-            if failure.outcome.verdict in ("crashed", "timed_out") and (draws := referee.running_draws):
+            is_of_a_round = found.outcome.verdict in ("crashed", "timed_out") or found.outcome.reason == "out_of_bounds"
+            if is_of_a_round and (draws := referee.running_draws):
                 with suppress(Failure), self._candidate() as driver:
                     found = with_family_found(failure, draws, referee, self._set_up(driver, CANDIDATE, arena))
             if run.case.any_distribution and found.outcome.input_family not in ("", "precision"):
@@ -147,6 +155,30 @@ class _FunctionCase:
             elif found.outcome.reason == "mismatch" and not found.outcome.input_family:
                 found.outcome.max_relative_error = referee.buffers.largest_errors()[1]
             raise found from None
+
+    def call_under(self, wrapper: str) -> Session:
+        """One call of the candidate under a sanitizer. Returns its finished sandbox."""
+        run, seed = self._run, self._referee.make_inputs_and_answers()
+        arena = self._arenas.add(self._arenas.layout.resized(1))
+        driver = self._start_kernel(CANDIDATE, wrapper)
+        try:
+            self._set_up(driver, CANDIDATE, arena)
+            self._arenas.buffers.copy_inputs(arena.number, first=0, end=1, flush=False)
+            driver.call(KernelDriver.run_sanitized, seed)
+        except Failure:
+            if not driver.session.ending:  # a complaint. The sanitizer's report explains an ending
+                raise
+        finally:
+            driver.session.finish()
+            run.audit.examine(driver.session, run.starting_files(run.built(CANDIDATE)))
+        return driver.session
+
+    def _check_new_tensors(self, candidate: TimedFunction) -> None:
+        """The arena's guards miss an overrun of a tensor that compiled code of a torch kernel allocates."""
+        if may_overrun_new_tensors(self._run):
+            seed = self._referee.make_inputs_and_answers()
+            self._arenas.buffers.copy_inputs(candidate.arena.number, first=0, end=1, flush=False)
+            candidate.driver.call(KernelDriver.check_new_tensors, seed)
 
     def _allocate_for_kernels(self) -> tuple[TimedFunction | None, ArenaHandle]:
         """Returns the baseline, and the candidate's arena.

@@ -107,6 +107,13 @@ def _measure(run: CaseRun, next_files: _NextFiles, errors: list[float]) -> Outco
     return outcome
 
 
+def sanitize_program(run: CaseRun, wrapper: str, read: Callable[[Session], Outcome]) -> Outcome:
+    given = first_files(run)
+    with _finished_run(run, CANDIDATE, given, wrapper) as (session, start):
+        run.audit.examine(session, start, given.generated)
+        return read(session)
+
+
 def _time(run: CaseRun, next_files: _NextFiles, errors: list[float]) -> Outcome:
     case, rounds = run.case, ProgramRounds(run)
     while True:

@@ -27,6 +27,7 @@ class Options(Declaration):
         default="full", description="Until the time is stable (the default); three samples; or only check."
     )
     profile: bool = Field(default=False, description="Also profile each correct case.")
+    sanitize: bool = Field(default=False, description="Also run each correct case under a memory sanitizer.")
     deadline: Deadline = None
     open: bool = Field(default=False, description="Also run case files dropped into publish/, until `close`.")
     forbidden: Annotated[list[AbsolutePath], Flag("--forbid", "PATH", lambda paths: [*map(os.path.abspath, paths)])] = (
@@ -55,3 +56,4 @@ class RerunOptions(Declaration):
 
     timing: TimingMode | None = Field(default=None, description="Default: as before.")
     profile: bool = Field(default=False, description="Also profile it, if it is correct.")
+    sanitize: bool = Field(default=False, description="Also run it under a memory sanitizer, if it is correct.")

@@ -113,6 +113,14 @@ class Profile(Model):
     counters: dict[Text, FiniteFloat] = Field(default_factory=dict)
 
 
+class Sanitized(Model):
+    """What `--sanitize` did with a case that was otherwise correct. A finding is in the case's verdict."""
+
+    tool: Text  # empty if the template has none
+    ran: bool
+    detail: Text = ""  # why it did not
+
+
 class Conduct(Model):
     """How a correct kernel got its result. The case set decides what is allowed."""
 
@@ -148,6 +156,7 @@ class Outcome(Model):
     emulation: Emulation | None = None
     settings: dict[Text, Text] = Field(default_factory=dict)  # such as TF32, as they were pinned
     profile: Profile | None = None
+    sanitized: Sanitized | None = None
     conduct: Conduct | None = None
     soundness: list[Text] = Field(default_factory=list)  # what was unsound in its problem, and what was done
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from fumehood.bundled import bundled
 from fumehood.defaults import USER_TEMPLATES
@@ -62,6 +63,33 @@ class Profiling(Declaration):
     run: Command = Field("{command}", pattern=r"\{command\}")
 
 
+class Sanitizer(Declaration):
+    """A tool that finds memory errors, for `--sanitize`."""
+
+    tool: str = Field(min_length=1)
+    build: Command = Field("", pattern=r"^$|\{command\}")  # wraps a second build, if the tool needs one
+    marker: str = ""  # text that every binary holds which that build instrumented
+    run: Command = Field(pattern=r"\{command\}")  # leaves its report in the file $FUMEHOOD_REPORT
+    finding: str = Field(min_length=1)  # a regular expression for the report's line with which a finding starts
+    check: Check
+
+    @field_validator("finding")
+    @classmethod
+    def _is_a_pattern(cls, finding: str) -> str:
+        try:
+            re.compile(finding)
+        except re.error as error:
+            raise ValueError(
+                f"{finding!r} is no regular expression: {error}", "Escape its special characters."
+            ) from None
+        return finding
+
+
+class Sanitizers(Declaration):
+    cpu: Sanitizer | None = None
+    device: Sanitizer | None = None
+
+
 class Extras(Declaration):
     """Used if the host has them."""
 
@@ -90,6 +118,7 @@ class TemplateDeclaration(Declaration):
     build: DefaultBuild = DefaultBuild()
     device: DeviceChoices = DeviceChoices()
     profile: Profiling = Profiling()
+    sanitize: Sanitizers = Sanitizers()
     probe: Checks
 
     @property

@@ -155,7 +155,8 @@ class Servicer(FumehoodServicer):
 
     async def Rerun(self, request: pb.RerunRequest, context: Context) -> pb.Evaluation:
         async with self._call(context) as caller:
-            options = validate(RerunOptions, {"timing": request.timing or None, "profile": request.profile}, "request")
+            given = {"timing": request.timing or None, "profile": request.profile, "sanitize": request.sanitize}
+            options = validate(RerunOptions, given, "request")
             submit = partial(self._service.rerun, caller, request.id, request.case, options, _key(request))
             return _evaluation(await asyncio.to_thread(submit))
 

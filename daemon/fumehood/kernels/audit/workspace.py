@@ -61,6 +61,11 @@ class Audit:
     def is_unfinished(self) -> bool:
         return self.failure is not None and self.failure.outcome.reason == "unauditable"
 
+    def include(self, records: list[Contamination]) -> None:
+        """Evidence that another audit found, such as that of a second build."""
+        for record in records:
+            self._records[record.evidence].setdefault(record.path, record)
+
     def witness(self, paths: Witnessed) -> None:
         for path, seconds in paths:
             self._consider(os.fsdecode(path), "access", "", seconds)

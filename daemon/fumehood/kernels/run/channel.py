@@ -40,6 +40,7 @@ _DRIVER_COMPLAINTS: dict[str, tuple[Verdict, Stage]] = {
     "problem": ("invalid", "run"),
     "wrong_shape": ("wrong", "check"),
     "wrong_type": ("wrong", "check"),
+    "out_of_bounds": ("wrong", "check"),
 }
 _BUFFERS_COMPLAINTS: dict[str, tuple[Verdict, Stage]] = {
     "mismatch": ("wrong", "check"),

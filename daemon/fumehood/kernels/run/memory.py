@@ -1,13 +1,15 @@
-"""How many calls a round has room for, and how much of a device's memory a case takes."""
+"""The layout of a case's arenas: how many calls a round has room for, the device memory that takes, and its checks."""
 
+from functools import partial
 from typing import NamedTuple
 
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
 from fumehood.kernels.run.problem import Description, MemoryUse
+from fumehood.kernels.spec.cases import Case
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.results.kernels import Failure
 from fumehood.text import size
-from fumehood_agent.driver.protocol import Layout, Value
+from fumehood_agent.driver.protocol import Checks, DtypeRule, Layout, Value
 
 CHECKED_CALLS = 32  # the most in a round that is not timed
 _MOST_CALLS, _MOST_HOST_BYTES = 4096, 64 << 20
@@ -54,11 +56,12 @@ def layout_for(described: Description, run: CaseRun) -> Layout:
     inputs, outputs = ([Value(*fields) for fields in part] for part in (described.inputs, described.outputs))
     if not any(value.size for value in outputs):
         raise Failure("invalid", "run", "problem", "reference() returns nothing to compare.")
+    layout = partial(Layout, inputs, outputs, checks=_checks(run.case, described))
     given, returned = (sum(value.stride for value in values) for values in (inputs, outputs))
     if not run.has_own_memory():
         if given + returned > run.array_memory:
             raise Failure("over_limit", "run", "memory", "Its arrays are larger than the memory limit.")
-        return Layout(inputs, outputs, max(1, min(_MOST_CALLS, _MOST_HOST_BYTES // (given + returned))))
+        return layout(max(1, min(_MOST_CALLS, _MOST_HOST_BYTES // (given + returned))))
     kernels = 2 if run.case.baseline and run.is_timed else 1
     demand = Demand(given, returned, described.memory, kernels, run.array_memory)
     slots = demand.slots if run.is_timed else min(demand.slots, CHECKED_CALLS)
@@ -67,10 +70,23 @@ def layout_for(described: Description, run: CaseRun) -> Layout:
         raise short_of_memory(run, f"With {parts}, it needs {size(demand.total(slots))}")
     uses_torch = described.uses_torch or run.context.plan.templates[CANDIDATE].declaration.arrays == "torch"
     if not uses_torch or run.copies_results:
-        return Layout(inputs, outputs, slots)
+        return layout(slots)
     # A result that does not fit has to be copied, so a kernel gets much more than the reference, if possible.
     extra = min((spare - min(spare // 2, _MARGIN_BYTES)) // kernels, 3 * demand.heap(1))
-    return Layout(inputs, outputs, slots, demand.heap(slots) + extra)
+    return layout(slots, demand.heap(slots) + extra)
+
+
+def _checks(case: Case, described: Description) -> Checks:
+    """Other benchmarks' own evaluators fail on any other dtype, so an imported case does under either rules."""
+    dtypes: DtypeRule = "exact" if case.is_imported else "or_double" if case.vet else "kind"
+    return Checks(guards=case.vet, dtypes=dtypes, plain_outputs=tuple(described.plain_outputs))
+
+
+def may_overrun_new_tensors(run: CaseRun) -> bool:
+    """Whether the candidate has compiled code that torch allocates for. Triton's interpreter checks its own stores."""
+    compiled = {"extension"} if run.emulated else {"extension", "triton", "cuda_code", "gpu_library"}
+    is_torch = run.context.plan.templates[CANDIDATE].declaration.arrays == "torch" and run.kernel(CANDIDATE).is_python
+    return run.case.vet and is_torch and not compiled.isdisjoint(run.needs(CANDIDATE))
 
 
 def short_of_memory(run: CaseRun, need: str) -> CaseSetFault:

@@ -49,6 +49,7 @@ class Description(BaseModel):
     inputs: list[_Array | _Scalar]
     outputs: list[_Array]
     continuous: list[NonNegativeInt] = []  # the inputs that hold fractions
+    plain_outputs: list[NonNegativeInt]  # those that are Python numbers
     uses_torch: bool
     memory: MemoryUse
     settings: dict[Text, Text]

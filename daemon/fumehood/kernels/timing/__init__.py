@@ -37,7 +37,8 @@ A round on the host (`Referee._checked_round`, `TimedFunction.timed_round`)
 2. The reference computes the answers, and the baseline is timed by steps 3 to 7. The baseline and the candidate
    take turns to go first.
 3. While the candidate is still stopped, the buffers poison its outputs (with NaN, or a random byte), copy the inputs
-   to its arena, and evict the CPU's caches. Warm-up rounds, and those of a device, evict nothing.
+   to its arena, and evict the CPU's caches. Warm-up rounds, and those of a device, evict nothing. Each array gets
+   guard bytes on both sides, which step 7 checks (`Guards`).
 4. THE REFEREE STARTS ITS CLOCK, sends the request CALL, and has the agent resume the sandbox.
 5. The driver calls the kernel once for each slot, and replies DONE.
 6. The agent stops every process of the sandbox. Once it reports that all have stopped, THE REFEREE STOPS ITS CLOCK.

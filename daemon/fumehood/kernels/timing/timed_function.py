@@ -162,6 +162,8 @@ class TimedDeviceFunction(TimedFunction):
         self._arenas.buffers.poison_outputs(self.arena.number, 0, self.calls)
         times = self._with_handoff(self.calls, partial(self._make_calls, self.calls, seed), collects=not are_answers)
         self.reading = self._reading_of(times)
+        if not are_answers:
+            self._arenas.buffers.check_guards(self.arena.number, 0, self.calls)
         return self.reading.seconds
 
     def time_empty_round(self, calls: int, *, collects: bool) -> ClockReading:

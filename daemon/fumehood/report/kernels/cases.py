@@ -193,6 +193,7 @@ def case_details(case: CaseResult, evaluation: str, touched: Sequence[Contaminat
             "host": case.host,
             "emulated GPU": case.emulation and case.emulation.target,
             "checked by Triton's interpreter": case.emulation and ", ".join(case.emulation.interpreted),
+            "sanitizer": (done := case.sanitized) and (done.tool if done.ran else f"did not run. {done.detail}"),
             "witnessed": None if case.witnessed else "no",
             **(_conduct(case.conduct) if case.conduct else {}),
             **case.settings,

@@ -184,6 +184,11 @@ def _caveats(result: Result) -> list[str]:
     for caveat, applies in _CASE_CAVEATS.items():
         if ids := [case.id for case in result.cases if applies(case)]:
             caveats.append(f"{caveat}: {some_of(ids)}.")
+    unsanitized = defaultdict(list)
+    for case in result.cases:
+        if case.sanitized and not case.sanitized.ran:
+            unsanitized[case.sanitized.detail.partition("\n")[0][:200]].append(case.id)
+    caveats += [f"No sanitizer ran on {some_of(ids)}. {why}" for why, ids in list(unsanitized.items())[:5]]
     return caveats
 
 
