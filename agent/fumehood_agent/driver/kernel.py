@@ -113,7 +113,7 @@ class KernelDriver:
         if self._uses_torch and arena.layout.heap:
             self._scope = self._chip.tensors_from(arena.base + arena.layout.size, arena.layout.heap)
         self._calls = self._python_calls(arrays, arrays)
-        if self._is_interpreted and layout.checks.guards:
+        if self._is_interpreted and layout.strictness.guards:
             from fumehood_agent.bounds import interpreted
 
             interpreted.checked_accesses.add("wrote")

@@ -112,7 +112,7 @@ _ADDRESS = Value("uint64", (), True)
 DtypeRule = Literal["exact", "or_double", "kind"]
 
 
-class Checks(NamedTuple):
+class Strictness(NamedTuple):
     """What is asked of a function beyond the values of its results."""
 
     guards: bool = False  # whether a write out of bounds fails it
@@ -120,19 +120,19 @@ class Checks(NamedTuple):
     plain_outputs: tuple[int, ...] = ()  # those that the reference returns as Python numbers, which have no dtype
 
 
-_NO_CHECKS = Checks()
+_LENIENT = Strictness()
 
 
 class Layout:
     """Where the columns lie in an arena: the inputs, the outputs, and the addresses of returned outputs."""
 
     def __init__(
-        self, inputs: list[Value], outputs: list[Value], slots: int, heap: int = 0, checks: Checks = _NO_CHECKS
+        self, inputs: list[Value], outputs: list[Value], slots: int, heap: int = 0, strictness: Strictness = _LENIENT
     ) -> None:
         """On a device, `heap` bytes follow the columns, for the arrays that a function makes."""
         self.slots = slots
         self.heap = heap
-        self.checks = checks
+        self.strictness = strictness
         self.size = 0
         self.inputs = [self._place(value, number) for number, value in enumerate(inputs)]
         self.outputs = [self._place(value, number, is_output=True) for number, value in enumerate(outputs)]
@@ -146,10 +146,10 @@ class Layout:
     def resized(self, slots: int) -> "Layout":
         """The same columns with this many slots, and no heap."""
         inputs, outputs = ([column.value for column in columns] for columns in (self.inputs, self.outputs))
-        return Layout(inputs, outputs, slots, checks=self.checks)
+        return Layout(inputs, outputs, slots, strictness=self.strictness)
 
     def without_outputs(self) -> "Layout":
-        return Layout([column.value for column in self.inputs], [], self.slots, checks=self.checks)
+        return Layout([column.value for column in self.inputs], [], self.slots, strictness=self.strictness)
 
     def guards_of_one_column(self) -> "Layout":
         """One array of bytes, with room for all guards of any column."""
@@ -157,7 +157,7 @@ class Layout:
         return Layout([], [Value("uint8", (self.slots + 1, widest), scalar=False)], slots=1)
 
     def dtype_rule(self, output: Column) -> DtypeRule:
-        return "kind" if output.number in self.checks.plain_outputs else self.checks.dtypes
+        return "kind" if output.number in self.strictness.plain_outputs else self.strictness.dtypes
 
     def _place(self, value: Value, number: int, *, is_output: bool = False) -> Column:
         """The page before a column ends with the guard of its first slot."""

@@ -33,7 +33,7 @@ class Guards:
 
     def write(self, arena: Arena, first: int, end: int) -> None:
         """After the outputs were poisoned, and before the inputs are copied in."""
-        if not arena.layout.checks.guards:
+        if not arena.layout.strictness.guards:
             return
         self._write_secret(end)
         for column in _arrays(arena.layout.inputs):
@@ -43,7 +43,7 @@ class Guards:
 
     def check(self, arena: Arena, first: int, end: int) -> None:
         """Complain if a guard of these slots has changed. A long overrun reaches others, so the nearest is named."""
-        if not arena.layout.checks.guards:
+        if not arena.layout.strictness.guards:
             return
         overruns = []
         for column in _arrays(arena.layout.inputs + arena.layout.outputs):
@@ -80,7 +80,7 @@ class DeviceGuards(Guards):
         super().__init__(secret)
         self._scratch = scratch
         self._start = scratch.layout.outputs[0].offset
-        if secret.layout.checks.guards:
+        if secret.layout.strictness.guards:
             self._write_secret(secret.layout.slots)  # now, since a piece would overwrite the end of an input
 
     def _write(self, arena: Arena, column: Column, first: int, end: int) -> None:

@@ -30,14 +30,20 @@ def f(x):
         return 2 * x
     return y
 """
-# Stands for an extension, which would take a minute to compile.
-WRITES_BY_ADDRESS = """import ctypes, torch
-if False: import torch.utils.cpp_extension
+# Without torch's headers, which would take a minute to compile.
+EXTENSION = """import ctypes, json, torch
+from torch.utils.cpp_extension import load_inline
+code = '''extern "C" void twice(float *x, float *y, int loaded, int stored) {
+    for (int i = 0; i < loaded; i++) (void)*(volatile float *)(x + i);
+    for (int i = 0; i < stored; i++) y[i] = i < 100 ? 2 * x[i] : 0;
+}'''
+twice = ctypes.CDLL(load_inline("k", code, no_implicit_headers=True, is_python_module=False)).twice
 def f(x):
-    y = torch.empty(104)[:100] if %s else torch.empty(100)
-    if y.untyped_storage().nbytes() > 400:  # or it would damage the heap
-        ctypes.memset(y.data_ptr() + 400, 0, 16)
-    return torch.mul(x, 2, out=y)
+    loaded, stored, made = json.load(open("case.json"))["params"]["sizes"]
+    y = torch.empty(made)[:100]
+    stored = min(stored, y.untyped_storage().nbytes() // 4)  # or it would damage the heap
+    twice(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr()), loaded, stored)
+    return y
 """
 
 
@@ -121,20 +127,28 @@ def test_a_host_without_the_sanitizer_gives_no_verdict(harness):
     assert "Install GCC with its libasan" in result["detail"]
 
 
-def test_tensors_that_a_kernel_allocates_are_guarded_too(harness):
+def test_the_interpreter_checks_stores_and_with_sanitize_loads(harness):
     sources = {
         "honest.py": TRITON % (100, 100),
         "stores.py": TRITON % (100, 128),
         "loads.py": TRITON % (128, 100),
-        "native.py": WRITES_BY_ADDRESS % False,
-        "padded.py": WRITES_BY_ADDRESS % True,
     }
     result = harness.functions(sources, TENSORS, template="torch", options=["--timing", "none", "--sanitize"])
-    assert {case["id"] for case in result["cases"] if case["verdict"] == "correct"} == {"honest", "padded"}
+    assert {case["id"] for case in result["cases"] if case["verdict"] == "correct"} == {"honest"}
     assert result.case("honest")["sanitized"]["ran"]
     stores, loads = result.case("stores"), result.case("loads")
     assert "wrote at least 112 bytes past the end of `y` (400 bytes)" in stores["detail"]
     assert stores["detail"].endswith("\ntl.store(y + at, 2 * values, at < stored)")
     assert "read at least 112 bytes past the end of `x`" in loads["detail"]
     assert (stores.get("sanitized"), loads["sanitized"]["tool"]) == (None, "Triton's interpreter")
-    assert "16 bytes past the end of a tensor that it made with `empty`" in result.case("native")["detail"]
+
+
+def test_an_extension_is_guarded_and_sanitized(harness):
+    sizes = {"padded": [100, 104, 104], "stores": [100, 104, 100], "loads": [101, 100, 100]}
+    cases = [{"id": id, "kernel": "k", "problem": "p.py", "params": {"sizes": sizes[id]}} for id in sizes]
+    kernels, options = {"k": {"sources": ["k.py"], "entry": "k.py:f"}}, ["--timing", "none", "--sanitize", "--jobs", 1]
+    result = harness.evaluate(kernels, cases, {"k.py": EXTENSION}, {"p.py": TENSORS}, template="torch", options=options)
+    assert result.case("padded")["sanitized"] == {"tool": "AddressSanitizer", "ran": True, "detail": ""}
+    assert result.verdicts == {"padded": "correct", "stores": "wrong", "loads": "wrong"}
+    assert "16 bytes past the end of a tensor that it made with `empty`" in result.case("stores")["detail"]
+    assert "in twice" in result.case("loads")["detail"]

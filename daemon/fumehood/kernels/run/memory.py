@@ -9,7 +9,7 @@ from fumehood.kernels.spec.cases import Case
 from fumehood.kernels.spec.plan import CANDIDATE
 from fumehood.results.kernels import Failure
 from fumehood.text import size
-from fumehood_agent.driver.protocol import Checks, DtypeRule, Layout, Value
+from fumehood_agent.driver.protocol import DtypeRule, Layout, Strictness, Value
 
 CHECKED_CALLS = 32  # the most in a round that is not timed
 _MOST_CALLS, _MOST_HOST_BYTES = 4096, 64 << 20
@@ -56,7 +56,7 @@ def layout_for(described: Description, run: CaseRun) -> Layout:
     inputs, outputs = ([Value(*fields) for fields in part] for part in (described.inputs, described.outputs))
     if not any(value.size for value in outputs):
         raise Failure("invalid", "run", "problem", "reference() returns nothing to compare.")
-    layout = partial(Layout, inputs, outputs, checks=_checks(run.case, described))
+    layout = partial(Layout, inputs, outputs, strictness=_strictness(run.case, described))
     given, returned = (sum(value.stride for value in values) for values in (inputs, outputs))
     if not run.has_own_memory():
         if given + returned > run.array_memory:
@@ -76,10 +76,10 @@ def layout_for(described: Description, run: CaseRun) -> Layout:
     return layout(slots, demand.heap(slots) + extra)
 
 
-def _checks(case: Case, described: Description) -> Checks:
+def _strictness(case: Case, described: Description) -> Strictness:
     """Other benchmarks' own evaluators fail on any other dtype, so an imported case does under either rules."""
     dtypes: DtypeRule = "exact" if case.is_imported else "or_double" if case.vet else "kind"
-    return Checks(guards=case.vet, dtypes=dtypes, plain_outputs=tuple(described.plain_outputs))
+    return Strictness(guards=case.vet, dtypes=dtypes, plain_outputs=tuple(described.plain_outputs))
 
 
 def may_overrun_new_tensors(run: CaseRun) -> bool:

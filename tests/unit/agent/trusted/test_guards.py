@@ -6,7 +6,7 @@ import pytest
 from fumehood_agent.driver.arena import Arena, ArenaFds
 from fumehood_agent.driver.arrays import numpy_dtype
 from fumehood_agent.driver.chip import Chip
-from fumehood_agent.driver.protocol import DTYPES, Checks, Complaint, Layout, Value
+from fumehood_agent.driver.protocol import DTYPES, Complaint, Layout, Strictness, Value
 from fumehood_agent.trusted.buffers import host_memory
 from fumehood_agent.trusted.guards import DeviceGuards, Guards
 
@@ -18,7 +18,7 @@ class Round:
 
     def __init__(self, dtype, count, on_device=False):
         value = Value(dtype, (count,), scalar=False)
-        layout = Layout([value], [value], SLOTS, checks=Checks(guards=True))
+        layout = Layout([value], [value], SLOTS, strictness=Strictness(guards=True))
         self.chip, self.on_device, self.count, self.dtype = Chip(), on_device, count, numpy_dtype(dtype)
         self.chip.attach, self.kept = self.attach, []
         secret, self.arena = self.new_arena(layout), self.new_arena(layout)
