@@ -246,6 +246,7 @@ class Options(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    SANITIZE_FIELD_NUMBER: _builtins.int
     ONLY_VET_FIELD_NUMBER: _builtins.int
     DEVICE_MODEL_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
@@ -269,6 +270,8 @@ class Options(_message.Message):
     """`full` by default; `quick`; or `none`, which only checks."""
     profile: _builtins.bool
     """Profile each correct case, in a run of its own."""
+    sanitize: _builtins.bool
+    """Run each correct case once more, under compute-sanitizer or AddressSanitizer."""
     only_vet: _builtins.bool
     """Vet the cases, and run no kernel. The snapshot is not read. A case that can be used is `correct`."""
     device_model: _builtins.str
@@ -303,13 +306,14 @@ class Options(_message.Message):
         sandbox: _builtins.str | None = ...,
         timing: _builtins.str | None = ...,
         profile: _builtins.bool = ...,
+        sanitize: _builtins.bool = ...,
         only_vet: _builtins.bool = ...,
         device_model: _builtins.str = ...,
         target: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "sandbox", b"sandbox", "seed", b"seed", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "device_model", b"device_model", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "only_vet", b"only_vet", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "seed", b"seed", "target", b"target", "template", b"template", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_sandbox", b"_sandbox", "_seed", b"_seed", "_template", b"_template", "_timing", b"_timing", "deadline", b"deadline", "device_model", b"device_model", "fail_fast", b"fail_fast", "forbidden", b"forbidden", "labels", b"labels", "only", b"only", "only_vet", b"only_vet", "open", b"open", "profile", b"profile", "sandbox", b"sandbox", "sanitize", b"sanitize", "seed", b"seed", "target", b"target", "template", b"template", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -874,6 +878,7 @@ class CaseResult(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    SANITIZED_FIELD_NUMBER: _builtins.int
     CONDUCT_FIELD_NUMBER: _builtins.int
     SOUNDNESS_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
@@ -921,6 +926,10 @@ class CaseResult(_message.Message):
         """Only if `options.profile` was set, and the case is correct."""
 
     @_builtins.property
+    def sanitized(self) -> Global___Sanitized:
+        """Only if `options.sanitize` was set, and the case is otherwise correct."""
+
+    @_builtins.property
     def conduct(self) -> Global___Conduct:
         """Only for a function kernel that passed its checks."""
 
@@ -949,6 +958,7 @@ class CaseResult(_message.Message):
         device: Global___DeviceUse | None = ...,
         settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         profile: Global___Profile | None = ...,
+        sanitized: Global___Sanitized | None = ...,
         conduct: Global___Conduct | None = ...,
         soundness: _abc.Iterable[_builtins.str] | None = ...,
         host: _builtins.str = ...,
@@ -957,9 +967,9 @@ class CaseResult(_message.Message):
         input_family: _builtins.str = ...,
         passes_own_rules: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "emulation", b"emulation", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "device", b"device", "emulation", b"emulation", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "sanitized", b"sanitized", "seconds", b"seconds", "speedup", b"speedup", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "input_family", b"input_family", "kernel", b"kernel", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "params_json", b"params_json", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "reason", b"reason", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "withheld", b"withheld", "witnessed", b"witnessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_error", b"_max_error", "_max_relative_error", b"_max_relative_error", "_passes_own_rules", b"_passes_own_rules", "_seconds", b"_seconds", "_speedup", b"_speedup", "conduct", b"conduct", "detail", b"detail", "device", b"device", "emulation", b"emulation", "host", b"host", "id", b"id", "input_family", b"input_family", "kernel", b"kernel", "max_error", b"max_error", "max_relative_error", b"max_relative_error", "params_json", b"params_json", "passes_own_rules", b"passes_own_rules", "profile", b"profile", "reason", b"reason", "sanitized", b"sanitized", "seconds", b"seconds", "settings", b"settings", "soundness", b"soundness", "speedup", b"speedup", "stage", b"stage", "timing", b"timing", "verdict", b"verdict", "withheld", b"withheld", "witnessed", b"witnessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
@@ -1157,6 +1167,35 @@ class Profile(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Profile: _TypeAlias = Profile  # noqa: Y015
+
+@_typing.final
+class Sanitized(_message.Message):
+    """What `options.sanitize` did with a case. A finding is in the case's verdict."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    RAN_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    """Empty if the template has none."""
+    ran: _builtins.bool
+    detail: _builtins.str
+    """Why it did not."""
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        ran: _builtins.bool = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "ran", b"ran", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sanitized: _TypeAlias = Sanitized  # noqa: Y015
 
 @_typing.final
 class KernelProfile(_message.Message):
@@ -2335,12 +2374,14 @@ class RerunRequest(_message.Message):
     CASE_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    SANITIZE_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     case: _builtins.str
     timing: _builtins.str
     """As in Options. Empty for what the earlier evaluation had."""
     profile: _builtins.bool
+    sanitize: _builtins.bool
     idempotency_key: _builtins.str
     def __init__(
         self,
@@ -2349,11 +2390,12 @@ class RerunRequest(_message.Message):
         case: _builtins.str = ...,
         timing: _builtins.str = ...,
         profile: _builtins.bool = ...,
+        sanitize: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["case", b"case", "id", b"id", "idempotency_key", b"idempotency_key", "profile", b"profile", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case", b"case", "id", b"id", "idempotency_key", b"idempotency_key", "profile", b"profile", "sanitize", b"sanitize", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
