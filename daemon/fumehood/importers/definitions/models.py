@@ -76,7 +76,7 @@ class WorkloadInput(_Lenient):
         return self
 
 
-class Tolerance(_Lenient):
+class WorkloadTolerance(_Lenient):
     # A misspelt key would silently loosen the check.
     model_config = ConfigDict(extra="forbid")
 
@@ -91,7 +91,7 @@ class Workload(_Lenient):
     uuid: Name
     axes: dict[str, Size]
     inputs: dict[str, WorkloadInput]
-    tolerance: Tolerance | None = None
+    tolerance: WorkloadTolerance | None = None
 
 
 class TraceEvaluation(_Lenient):

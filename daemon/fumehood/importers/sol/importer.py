@@ -6,7 +6,7 @@ from typing import Any
 from fumehood.importers.base import Importer
 from fumehood.importers.choices import BenchmarkChoices
 from fumehood.importers.definitions import traces, workloads
-from fumehood.importers.definitions.models import Definition, Tolerance, Workload
+from fumehood.importers.definitions.models import Definition, WorkloadTolerance, Workload
 from fumehood.importers.definitions.workloads import DefinitionFile, Suite
 from fumehood.importers.reading import child, files_in
 from fumehood.importers.translation import Translation
@@ -49,7 +49,7 @@ def _blob_roots(problem: DefinitionFile) -> list[Path]:
 
 
 def _own_rules(_: Definition, workload: Workload) -> dict[str, Any]:
-    tolerance = workload.tolerance or Tolerance.model_validate({})
+    tolerance = workload.tolerance or WorkloadTolerance.model_validate({})
     return {
         "rtol": tolerance.max_rtol,
         "atol": tolerance.max_atol,
