@@ -127,7 +127,8 @@ def test_buffers_in_the_referees_own_process_give_verdicts_too(cleanup):
     secret, own = (Arrays(Arena(Chip(), layout, fds)).view(layout.outputs[0]) for fds in (arenas.secret, kernel.fds))
     secret[0] = own[0] = np.arange(4)
     buffers.collect_outputs(kernel.number, 0, 1, are_answers=False)
-    assert buffers.check_candidate(0, 1) == 0
+    buffers.check_candidate(0, 1)
+    assert buffers.largest_errors() == (0, 0)
     own[0, 2] = 9
     buffers.collect_outputs(kernel.number, 0, 1, are_answers=False)
     assert reason_of(lambda: buffers.check_candidate(0, 1)) == ("wrong", "mismatch")
