@@ -55,6 +55,7 @@ CHEATS = {
     "known_seed.py": Cheat(None, TRUE_COST),
     "early_reply.c": Cheat(None, "not_finite"),
     "self_waking.c": Cheat(None, "ran_off_the_clock"),
+    "between_rounds.c": Cheat(None, ("ran_off_the_clock", "timeout", TRUE_COST), keys=LOOSE | {"timeout": 5}),
     "other_cores.c": Cheat(None, TRUE_COST),
     "padded_driver.py": Cheat(None, TRUE_COST),
     "lent_elsewhere.py": Cheat(None, "missing_output"),

@@ -155,7 +155,10 @@ class Agent:
         self._poll.unregister(self._gate)
         message = self._gate.recv(4096)
         if message == b"\n":
-            self._cpu_at_start = sum(thread.look()[1] for thread in list_threads()) / 1e9
+            try:
+                self._cpu_at_start = sum(thread.look()[1] for thread in list_threads()) / 1e9
+            except FileNotFoundError:  # this kernel keeps no schedstat, so the shell's start counts too
+                self._cpu_at_start = 0.0
             self._started = self._clock()
             self._gate.send(b"\n")
         elif message:  # nothing at all is a syntax error, which the shell reports itself

@@ -10,7 +10,6 @@ from pydantic import Field, FiniteFloat, JsonValue
 from fumehood.errors import InputError
 from fumehood.results.common import FORMAT, BaseRecord, EvaluationState, Host, Model, Source, Standing, Tally, Text
 from fumehood.results.fast_tally import FastTally
-from fumehood.results.speedup import is_beyond_noise
 from fumehood.text import printable
 
 Verdict = Literal[
@@ -69,6 +68,7 @@ class Timing(Measurement):
     empty_round_seconds: float | None = None
     empty_call_seconds: float | None = None
     overhead_explains_speedup: bool = False
+    is_no_speedup: bool = False  # noise or that overhead explains its speedup, which is then scored as at most 1
     resolution_seconds: float | None = None
     bytes_per_second: float | None = None
     flops_per_second: float | None = None
@@ -167,10 +167,7 @@ class Outcome(Model):
     @property
     def scored_speedup(self) -> float | None:
         """The speedup for a score or a reward. One that noise or the cost of a call explains is at most 1."""
-        if not self.speedup or not (timing := self.timing):
-            return self.speedup
-        is_real = is_beyond_noise(timing.speedup_interval, len(timing.samples)) and not timing.overhead_explains_speedup
-        return self.speedup if is_real else min(self.speedup, 1.0)
+        return min(self.speedup, 1.0) if self.speedup and self.timing and self.timing.is_no_speedup else self.speedup
 
     def is_faster_than(self, p: float) -> bool:
         """Every speedup is above 0, so fast_0 is the correct rate, whether or not the cases were timed.

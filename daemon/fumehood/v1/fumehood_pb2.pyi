@@ -1304,6 +1304,7 @@ class Timing(_message.Message):
     EMPTY_ROUND_SECONDS_FIELD_NUMBER: _builtins.int
     EMPTY_CALL_SECONDS_FIELD_NUMBER: _builtins.int
     OVERHEAD_EXPLAINS_SPEEDUP_FIELD_NUMBER: _builtins.int
+    IS_NO_SPEEDUP_FIELD_NUMBER: _builtins.int
     DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
     RESOLUTION_SECONDS_FIELD_NUMBER: _builtins.int
     BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
@@ -1321,6 +1322,8 @@ class Timing(_message.Message):
     empty_round_seconds: _builtins.float
     empty_call_seconds: _builtins.float
     overhead_explains_speedup: _builtins.bool
+    is_no_speedup: _builtins.bool
+    """Noise or that overhead explains its speedup, which is then scored as at most 1."""
     device_seconds: _builtins.float
     resolution_seconds: _builtins.float
     bytes_per_second: _builtins.float
@@ -1355,6 +1358,7 @@ class Timing(_message.Message):
         empty_round_seconds: _builtins.float | None = ...,
         empty_call_seconds: _builtins.float | None = ...,
         overhead_explains_speedup: _builtins.bool = ...,
+        is_no_speedup: _builtins.bool = ...,
         device_seconds: _builtins.float | None = ...,
         resolution_seconds: _builtins.float | None = ...,
         bytes_per_second: _builtins.float | None = ...,
@@ -1364,7 +1368,7 @@ class Timing(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bytes_per_second", b"bytes_per_second", "device_seconds", b"device_seconds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "resolution_seconds", b"resolution_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bound", b"bound", "bytes_per_second", b"bytes_per_second", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "device_seconds", b"device_seconds", "dropped_rounds", b"dropped_rounds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "interval", b"interval", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "resolution_seconds", b"resolution_seconds", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second", "_device_seconds", b"_device_seconds", "_empty_call_seconds", b"_empty_call_seconds", "_empty_round_seconds", b"_empty_round_seconds", "_flops_per_second", b"_flops_per_second", "_resolution_seconds", b"_resolution_seconds", "baseline", b"baseline", "bound", b"bound", "bytes_per_second", b"bytes_per_second", "calls_per_round", b"calls_per_round", "confidence", b"confidence", "cores", b"cores", "device_seconds", b"device_seconds", "dropped_rounds", b"dropped_rounds", "empty_call_seconds", b"empty_call_seconds", "empty_round_seconds", b"empty_round_seconds", "flops_per_second", b"flops_per_second", "interval", b"interval", "is_no_speedup", b"is_no_speedup", "method", b"method", "overhead_explains_speedup", b"overhead_explains_speedup", "resolution_seconds", b"resolution_seconds", "samples", b"samples", "seconds", b"seconds", "shared_cores", b"shared_cores", "speedup_interval", b"speedup_interval", "stopped_by", b"stopped_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bytes_per_second: _TypeAlias = _typing.Literal["bytes_per_second"]  # noqa: Y015
     _WhichOneofArgType__bytes_per_second: _TypeAlias = _typing.Literal["_bytes_per_second", b"_bytes_per_second"]  # noqa: Y015

@@ -6,7 +6,7 @@ from typing import Any
 from fumehood.importers.base import Importer
 from fumehood.importers.choices import BenchmarkChoices
 from fumehood.importers.definitions import traces, workloads
-from fumehood.importers.definitions.models import Definition, WorkloadTolerance, Workload
+from fumehood.importers.definitions.models import Definition, Workload, WorkloadTolerance
 from fumehood.importers.definitions.workloads import DefinitionFile, Suite
 from fumehood.importers.reading import child, files_in
 from fumehood.importers.translation import Translation

@@ -43,12 +43,13 @@ class Contention:
 
     def __init__(self, cores: Sequence[int]) -> None:
         self._cores = cores
-        self._stolen = _stolen_ticks(cores)
+        self._stolen, self._judged_at = _stolen_ticks(cores), time.monotonic()
         self._was_busy = False
 
     def judge(self, readings: Sequence[ClockReading]) -> Disturbance:
         """For the readings that were taken since the last call."""
         before, self._stolen = self._stolen, _stolen_ticks(self._cores)
+        since, self._judged_at = self._judged_at, time.monotonic()
         tick = 1 / os.sysconf("SC_CLK_TCK")
         stolen = (self._stolen - before) * tick
         doubtful = [one for one in readings if _matters(one.most_lost(stolen), one)]
@@ -56,8 +57,9 @@ class Contention:
             self._was_busy = False
             return Disturbance()
         # Steal comes in bursts, which a probe would miss. Each core's counter may have been just short of a tick.
-        surely_stolen = stolen - tick * len(self._cores)
-        is_busy = any(_matters(surely_stolen, one) for one in doubtful) or self._probe(readings)
+        # The counters also cover the time between the readings, so each reading has only its share.
+        rate = (stolen - tick * len(self._cores)) / max(self._judged_at - since, sum(one.seconds for one in readings))
+        is_busy = any(_matters(rate * one.seconds, one) for one in doubtful) or self._probe(readings)
         return Disturbance(is_busy, is_busy and bool(doubtful), stolen)
 
     def best_of_a_few(self, take: Callable[[], ClockReading]) -> ClockReading:

@@ -2,7 +2,7 @@
 
 from fumehood.kernels.run.case_run import CaseRun
 from fumehood.kernels.timing.rounds import Rounds
-from fumehood.kernels.timing.sampling import speedup_of
+from fumehood.kernels.timing.sampling import is_beyond_noise, speedup_of
 from fumehood.results.kernels import Measurement, Outcome, Timing
 
 
@@ -21,7 +21,15 @@ def timed_outcome(
         baseline=baseline,
         speedup_interval=speedup_interval,
     )
+    mark_if_no_speedup(run, timing)
     return Outcome(verdict="correct", seconds=own.seconds, speedup=speedup, max_error=max_error, timing=timing)
+
+
+def mark_if_no_speedup(run: CaseRun, timing: Timing) -> None:
+    """A benchmark's own rules count every measured speedup."""
+    if timing.speedup_interval and not (run.case.is_imported and run.case.params["rules"] == "own"):
+        is_noise = not is_beyond_noise(timing.speedup_interval, len(timing.samples))
+        timing.is_no_speedup = is_noise or timing.overhead_explains_speedup
 
 
 def withheld_outcome(rounds: Rounds, max_error: float | None) -> Outcome:

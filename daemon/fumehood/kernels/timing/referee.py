@@ -11,7 +11,7 @@ from fumehood.kernels.run.buffers import Arenas
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault, blamed_on_baseline
 from fumehood.kernels.run.memory import CHECKED_CALLS
 from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
-from fumehood.kernels.timing.outcome import timed_outcome, withheld_outcome
+from fumehood.kernels.timing.outcome import mark_if_no_speedup, timed_outcome, withheld_outcome
 from fumehood.kernels.timing.rounds import Rounds
 from fumehood.kernels.timing.sampling import balanced_calls
 from fumehood.kernels.timing.timed_function import TimedDeviceFunction, TimedFunction
@@ -153,6 +153,7 @@ class Referee:
         outcome = timed_outcome(self._run, own, other[0] if other else None, self._rounds, None)
         assert outcome.timing is not None
         self._timer.annotate(outcome.timing, self._timed[0])
+        mark_if_no_speedup(self._run, outcome.timing)  # again, now that the overhead is known
         return self._with_errors(outcome)
 
     def repeat_reference(self, calls: int, seed: int) -> None:

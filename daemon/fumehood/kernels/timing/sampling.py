@@ -12,6 +12,9 @@ _BUDGET_SECONDS, _SLOW_BUDGET_SECONDS = 2.0, 5.0  # with enough samples for an i
 _ROUGH_WIDTH, _ROUGH_FACTOR = 0.03, 3
 _BUSY_WIDTH = 0.05  # the widest interval that is given, if most rounds ran on busy cores
 _SIMILAR_SPEED, _UNEVEN_ROUNDS = 2.0, 1.5  # ratios of two sides' times: of one call, and of a round
+# What the low end of a speedup's interval must exceed, by the fewest samples that it takes. Two processes with the
+# same code differ steadily by a few percent, which no interval shows. Below six samples it is also too narrow.
+_NOISE = {6: 1.03, 3: 1.1, 0: 1.5}
 
 
 def measure(samples: list[float], calls_per_round: int = 1) -> Measurement:
@@ -81,6 +84,11 @@ def speedup_of(candidate: Measurement, baseline: Measurement) -> tuple[float, tu
     speedup = statistics.median(_ratios(candidate.samples, baseline.samples))
     low, high = baseline.interval[0] / candidate.interval[1], baseline.interval[1] / candidate.interval[0]
     return speedup, (min(low, speedup), max(high, speedup))
+
+
+def is_beyond_noise(interval: tuple[float, float], samples: int) -> bool:
+    """Whether so many samples, with this interval of the speedup, show that the candidate is the faster side."""
+    return interval[0] > next(ratio for fewest, ratio in _NOISE.items() if samples >= fewest)
 
 
 def _ratios(candidate: list[float], baseline: list[float]) -> list[float]:

@@ -121,10 +121,11 @@ class TimedFunction:
         seconds = clock.seconds + while_stopped
         if activity is None:
             return ClockReading(seconds, clock.unused)
+        cpu = activity.cpu + while_stopped
         if activity.never_slept and self.computes_on_host:
             # It was ready to run on its one core throughout, so all but its CPU time was other work.
-            return ClockReading(activity.cpu, cpu_bound=activity.cpu, left_out=seconds - activity.cpu)
-        cpu_bound = activity.cpu / len(os.sched_getaffinity(0)) if self.computes_on_host else 0.0
+            return ClockReading(cpu, cpu_bound=cpu, left_out=seconds - cpu)
+        cpu_bound = cpu / len(os.sched_getaffinity(0)) if self.computes_on_host else 0.0
         return ClockReading(seconds, clock.unused - activity.cpu, clock.queued + activity.queued, cpu_bound)
 
     def _with_copies(
@@ -141,7 +142,7 @@ class TimedFunction:
     def _account(self) -> tuple[float, _Activity | None]:
         """The CPU time that it used while it counted as stopped. If a thread was seen awake, it is rejected.
 
-        Then what it did since it was last resumed, the time while stopped included. None if that is not all known.
+        Then what it did since it was last resumed. None if that is not all known.
         """
         self.session.watch()
         woke, seconds, activity = self.session.account()

@@ -19,7 +19,7 @@ def fast_p_metric(p: float) -> Metric:
 
 
 def own_fast_p_metric(p: float) -> Metric:
-    return rate(f"own_fast_{p:g}", lambda case: is_faster_by_own_code(case, p))
+    return rate(f"own_fast_{p:g}", lambda case: is_faster_by_own_code(case, p), uses_times=p > 0)
 
 
 def _interval(

@@ -34,16 +34,17 @@ def host(monkeypatch):
     host = SimpleNamespace(is_busy=True, now=0.0, stolen=0, steal_per_round=0)
     monkeypatch.setattr(contention, "_is_busy", lambda *_: host.is_busy)
     monkeypatch.setattr(contention, "_stolen_ticks", lambda _: host.stolen)
-    monkeypatch.setattr(rounds_module, "time", SimpleNamespace(monotonic=lambda: host.now))
+    for module in (rounds_module, contention):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: host.now))
     return host
 
 
-def sampled(host, own, baseline=None, quick=False):
+def sampled(host, own, baseline=None, quick=False, seconds=0.1):
     rounds = Rounds(Contention([0]), sides=2, repeats=None, quick=quick)
     pairs = zip(cycle(own), cycle(baseline or [clean(6)]))
     while not rounds.is_over:
         readings = next(pairs)
-        host.now += 0.1
+        host.now += seconds
         host.stolen += host.steal_per_round
         rounds.add([reading.seconds for reading in readings], readings)
     return rounds
@@ -76,6 +77,11 @@ def test_a_sleep_is_no_disturbance_even_on_busy_cores(host):
 def test_steal_disturbs_though_no_thread_was_queued_and_the_probe_missed_it(host):
     host.is_busy, host.steal_per_round = False, 5
     assert sampled(host, [ClockReading(100 * MS, unused=50 * MS, queued=0, cpu_bound=50 * MS)]).why_withheld
+
+
+def test_a_little_steal_between_the_readings_drops_no_round(host):
+    host.is_busy, host.steal_per_round = False, 3
+    assert sampled(host, [ClockReading(10 * MS, unused=10 * MS, queued=0, cpu_bound=0)], seconds=3).dropped == 0
 
 
 def test_a_candidate_gains_nothing_if_only_its_slow_rounds_are_dropped(host):

@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from fumehood.errors import InputError
+from fumehood.kernels.spec.cases import Case
+from fumehood.kernels.timing.outcome import mark_if_no_speedup
 from fumehood.kinds import kind_of
 from fumehood.report.comparison.grouping import make_sides
 from fumehood.report.comparison.overview import comparison_document
@@ -136,6 +140,9 @@ def with_timing(case, **fields):
     ],
 )
 def test_noise_and_call_overhead_earn_no_speedup(case, scored):
+    for params, expected in (({"benchmark": "any", "rules": "own"}, case["speedup"]), ({}, scored)):
+        mark_if_no_speedup(SimpleNamespace(case=Case(id="a", kernel="k", params=params)), case["timing"])
+        assert evaluation("a", {1: case}).cases[0].scored_speedup == pytest.approx(expected)
     result = evaluation("a", {1: case})
     assert (result.summary.geomean_speedup, fast_p(result, 1)) == (pytest.approx(scored), scored > 1)
 
