@@ -167,11 +167,12 @@ class Buffers:
         for comparison in self._of_case_set:
             comparison.tolerance.forget_size()
 
-    def allow_noise(self, noise: list[float]) -> None:
-        """For each output, what rounding alone may change a typical value by."""
+    def allow_rounding(self, noise: list[float], rtols: list[float]) -> None:
+        """For each output: what rounding alone may change a typical value by, and what a serial sum may lose."""
         for comparisons in (self._of_candidate, self._of_case_set):
-            for comparison, amount in zip(comparisons, noise, strict=True):
+            for comparison, amount, rtol in zip(comparisons, noise, rtols, strict=True):
                 comparison.tolerance.noise = amount
+                comparison.tolerance.allow_rtol(rtol)
 
     def passing_guesses(self, calls: int, so_far: list[list[str]]) -> list[list[str]]:
         """For each output, the names of the guesses that pass in this round, among those that passed `so_far`.

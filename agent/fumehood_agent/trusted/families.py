@@ -30,8 +30,8 @@ class Draw(NamedTuple):
     seed: list[int]
     variation: Variation = ()
     only: int | None = None  # the one of the problem's random draws that is varied, counting from 0; or all
-    may_vary_finished: bool = False  # whether the finished inputs are varied, if the problem makes no random draw
-    # If not 0, the finished floats are moved to nearly half way between two numbers with so many fraction bits.
+    may_vary_finished: bool = False  # whether the finished inputs are varied, if no random draw can be
+    # If not 0, the draws of floats are then moved to nearly half way between two numbers with so many fraction bits.
     bits: int = 0
     rounds_up: bool = False  # whether they are then nearer to the one that is further from zero
 
@@ -47,6 +47,13 @@ class Nudge(NamedTuple):
     seed: int
 
 
+class Shrinking(NamedTuple):
+    """Every second run of so many values of each float input becomes smaller by this share."""
+
+    run: int
+    share: float
+
+
 class Rounding(NamedTuple):
     """Floats lose all but `bits` of their fraction. `mirrored` moves each as far the other way instead."""
 
@@ -55,3 +62,6 @@ class Rounding(NamedTuple):
     only: int | None = None  # the one input, or the one factor of each product, that is rounded; or all
     truncates: bool = False
     mirrored: bool = False
+
+
+Change = Nudge | Shrinking | Rounding

@@ -32,15 +32,17 @@ from fumehood_agent.driver.protocol import (
 from fumehood_agent.driver.python import find
 from fumehood_agent.rpc import Descriptor
 from fumehood_agent.trusted import rounding
-from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
+from fumehood_agent.trusted.families import Change, Draw, Nudge, Shrinking, Variation
+from fumehood_agent.trusted.inputs import InputMaker, as_list
 from fumehood_agent.trusted.seeding import seeded
-from fumehood_agent.trusted.values import blocks_of, is_tensor, kind_of, non_finite_kinds, sample_of, values_at, widened
-from fumehood_agent.trusted.varying import WITHIN_RANGE, Varier, change_in_blocks
+from fumehood_agent.trusted.values import is_tensor, kind_of, non_finite_kinds, sample_of, values_at, widened
+from fumehood_agent.trusted.varying import change_within_range
 
 _Result = TypeVar("_Result")
 Domain = dict[int, tuple[float, float]]  # the lowest and the highest value of some inputs, by their numbers
 
 _MOST_ERROR_CALLS, _ERROR_SECONDS = 16, 0.5  # for estimating the rounding error of a reference with few outputs
+_MOST_LISTED_DRAWS = 4  # that `try_draw` names, to be varied alone if varying all of them does not count
 _SCALAR_TYPES = {"b": BOOL, "i": INTEGER, "u": INTEGER, "f": FLOAT}
 
 
@@ -50,7 +52,8 @@ class ProblemDriver(KernelDriver):
     def __init__(self, task: DriverTask, chip: Chip) -> None:
         # What kind of array it works on is not known until it has made some.
         super().__init__(task._replace(entry=f"{task.entry}:reference", arrays="numpy"), chip)
-        self._inputs = find(self._module, "inputs")
+        inputs = find(self._module, "inputs")
+        self._maker = InputMaker(lambda rng: inputs(dict(self._params), rng), chip.torch_device)
         with open("case.json", "rb") as case:
             self._params = json.load(case)["params"]
         self._settings: dict[str, str] = {}
@@ -64,15 +67,14 @@ class ProblemDriver(KernelDriver):
     def make_setup(self, seed: list[int], values: Descriptor) -> None:
         """Write what the problem's `setup` returns to `values`. It runs on the CPU, so every device gets the same."""
         made: Any = getattr(self._module, "setup", lambda *_: [])(dict(self._params), seeded(seed))
-        setup.save(_as_list(made, "setup"), values)
+        setup.save(as_list(made, "setup"), values)
 
     def describe(self, seed: list[int], setup_seed: int, values: Descriptor) -> dict[str, Any]:
         """Call the reference once, to learn its types and its use of memory. Returns the fields of `Description`."""
-        inputs, drawn = _with_peak(lambda: self._draw(seeded(seed)), self._chip)
+        inputs, drawn = _with_peak(lambda: self._maker.plain(seeded(seed)), self._chip)
         self._types = [_input_type(value, index) for index, value in enumerate(inputs)]
         self._uses_torch = any(map(is_tensor, inputs))
-        # Floats that hold no fractions are labels, masks or indices.
-        self._continuous = [index for index, value in enumerate(inputs) if _has_fractions(value)]
+        self._maker.learn_kinds(inputs)
         usual_inputs = list(map(non_finite_kinds, inputs))
         self._entry, self._setup = self._function, (setup_seed, values)
         _, resident = _with_peak(lambda: self.set_up(setup_seed, values), self._chip)
@@ -85,7 +87,7 @@ class ProblemDriver(KernelDriver):
         return {
             "inputs": self._types,
             "outputs": [_array_type(part, f"output {i} of reference()") for i, part in enumerate(parts)],
-            "continuous": self._continuous,
+            "continuous": self._maker.continuous,
             "plain_outputs": [index for index, part in enumerate(parts) if is_plain(part)],
             "uses_torch": self._uses_torch,
             "memory": {"drawn": drawn, "resident": resident, "scratch": scratch},
@@ -125,32 +127,32 @@ class ProblemDriver(KernelDriver):
 
     def make_inputs(self, seed: list[int], calls: int, variation: Variation, draws: dict[int, Draw]) -> None:
         """Fill the first slots of the secret arena, each with new inputs, or with those of its entry in `draws`."""
-        rng = seeded(seed)
+        usual = self._maker.each(Draw(seed, variation, may_vary_finished=True))
         self._release_results()
         for slot in range(calls):
             if slot not in draws:
-                self._put(self._varied_draw(rng, variation, may_vary_finished=True)[0], slot)
+                self._put(next(usual)[0], slot)
         for slot, draw in draws.items():  # last, since their seeds are no secret
-            self._put(self._inputs_of(draw)[0], slot, draw)
+            self._put(next(self._maker.each(draw))[0], slot)
         self._chip.synchronize()
 
     def try_draw(self, draw: Draw, domain: Domain) -> dict[str, Any]:
         """Whether it can make these inputs, and the reference is finite on them. Returns the fields of `Trial`."""
-        trial = {"counts": False, "random_draws": 0, "seconds": 0.0}
+        trial = {"counts": False, "varied": [], "seconds": 0.0}
         self._release_results()
         began = time.perf_counter()
-        if not (made := self._attempt(partial(self._inputs_of, draw))) or not self._has_usual_types(made[0]):
+        if not (made := self._attempt(lambda: next(self._maker.each(draw)))) or not self._has_usual_types(made[0]):
             return trial
-        self._put(made[0], 0, draw)
-        trial["random_draws"], trial["seconds"] = made[1], time.perf_counter() - began
+        self._put(made[0], 0)
+        trial["varied"], trial["seconds"] = made[1][:_MOST_LISTED_DRAWS], time.perf_counter() - began
         del made  # to spare memory
         inputs, (usual_inputs, usual_answers) = self._copy_of_inputs(0), self._usual_non_finite
-        if (draw.bits or trial["random_draws"]) and _is_within(inputs, domain) and _is_finite(inputs, usual_inputs):
+        if (draw.bits or trial["varied"]) and _is_within(inputs, domain) and _is_finite(inputs, usual_inputs):
             answers = self._answers_for(inputs)
             trial["counts"] = answers is not None and _is_finite(answers, usual_answers)
         return trial
 
-    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[list[float]] | None:
+    def movements(self, slot: int, change: Change, places: list[list[int]]) -> list[list[float]] | None:
         """How far the answers of a call move, at these places of each output, if it is made again with a small change.
 
         None if the reference cannot take the change.
@@ -159,11 +161,14 @@ class ProblemDriver(KernelDriver):
         inputs, scope = self._copy_of_inputs(slot), nullcontext()
         if isinstance(change, Nudge):
             rng = np.random.default_rng(change.seed)
-            for index in self._continuous:
+            for index in self._maker.continuous:
                 rounding.nudge(inputs[index], change, rng)
+        elif isinstance(change, Shrinking):
+            for index in self._maker.continuous:
+                rounding.shrink(inputs[index], change)
         elif change.of == "inputs":
-            for index in self._continuous if change.only is None else [change.only]:
-                change_in_blocks(inputs[index], partial(rounding.rounded, how=change))
+            for index in self._maker.continuous if change.only is None else [change.only]:
+                change_within_range(inputs[index], partial(rounding.rounded, how=change))
         elif self._uses_torch:
             scope = rounding.rounding_factors(change)  # type: ignore[assignment]
         else:
@@ -179,9 +184,9 @@ class ProblemDriver(KernelDriver):
         calls = _MOST_ERROR_CALLS if self._secret.arena.layout.has_few_values else 1
         try:
             in_float64 = self._in_float64()
-            rng = seeded(seed)
+            usual = self._maker.each(Draw(seed, variation, may_vary_finished=True))
             while not squares or (len(squares) < calls and time.monotonic() < enough):
-                inputs, results = self._varied_draw(rng, variation, may_vary_finished=True)[0], []
+                inputs, results = next(usual)[0], []
                 for function, convert in ((self._function, copy_of), (in_float64, _as_float64)):
                     self._calls.arrays.reseed(len(squares))
                     results.append(
@@ -203,49 +208,17 @@ class ProblemDriver(KernelDriver):
         vars(made).update({name: _as_float64(value) for name, value in vars(made).items()})
         return made
 
-    def _draw(self, rng: np.random.Generator) -> list[Any]:
-        torch, device = sys.modules.get("torch"), self._chip.torch_device
-        with torch.device(device) if torch and device not in (None, "cpu") else nullcontext():
-            return _as_list(self._inputs(dict(self._params), rng), "inputs")
-
-    def _varied_draw(
-        self, rng: np.random.Generator, variation: Variation, only: int | None = None, *, may_vary_finished: bool
-    ) -> tuple[list[Any], int]:
-        """Its inputs, and how many of its random draws could be varied."""
-        if not variation:
-            return self._draw(rng), 0
-        varier = Varier(variation, rng, only)
-        with varier.intercepting() as generator, np.errstate(all="ignore"):
-            inputs = self._draw(generator)
-        if not varier.count and may_vary_finished:  # such as those that it reads from files
-            inputs = [varier(copy_of(value)) if kind_of(value) == "f" else value for value in inputs]
-        others = [index for index in range(len(inputs)) if index not in self._continuous and kind_of(inputs[index])]
-        if others and self._continuous and not WITHIN_RANGE.issuperset(variation):
-            # An index that is made from a float draw could be out of range now, so these come from a plain draw.
-            plain = self._draw(rng)
-            inputs = [plain[index] if index in others else value for index, value in enumerate(inputs)]
-        return inputs, varier.count
-
-    def _inputs_of(self, draw: Draw) -> tuple[list[Any], int]:
-        rng = seeded(draw.seed)
-        return self._varied_draw(rng, draw.variation, draw.only, may_vary_finished=draw.may_vary_finished)
-
-    def _put(self, inputs: list[Any], slot: int, draw: Draw | None = None) -> None:
+    def _put(self, inputs: list[Any], slot: int) -> None:
         """Write one call's inputs to the secret arena."""
         if not self._has_usual_types(inputs):
             raise Complaint("problem", "inputs() changes shapes or types between calls. Take them from params.")
         arrays = self._secret
-        for index, (column, value) in enumerate(zip(arrays.arena.layout.inputs, inputs, strict=True)):
+        for column, value in zip(arrays.arena.layout.inputs, inputs, strict=True):
             if column.value.scalar:
                 number: Any = float(value) if column.value.dtype == FLOAT else int(value)
                 arrays.arena.numbers(column, slot, slot + 1)[0] = number
-                continue
-            arrays.put(column, slot, value)
-            if draw and draw.bits and index in self._continuous:
-                rounding.move_near_half_way(
-                    placed := arrays.view(column)[slot, ...], draw.bits, rounds_up=draw.rounds_up
-                )
-                arrays.put(column, slot, placed)
+            else:
+                arrays.put(column, slot, value)
 
     def _has_usual_types(self, inputs: list[Any]) -> bool:
         # The full check takes as long as a small kernel, so it runs only if this cheap one differs.
@@ -315,15 +288,6 @@ def _as_array(value: Any) -> Any:
     return value if is_tensor(value) else np.asarray(value)
 
 
-def _has_fractions(value: Any) -> bool:
-    if kind_of(value) != "f":
-        return False
-    with np.errstate(all="ignore"):
-        if (sample_of(flat := value.reshape(-1)) % 1 > 0).any():
-            return True
-        return any(bool((widened(flat[block]) % 1 > 0).any()) for block in blocks_of(flat))
-
-
 def _is_within(inputs: list[Any], domain: Domain) -> bool:
     arrays = {index: widened(_as_array(inputs[index])) for index in domain}
     return all(((arrays[index] >= low) & (arrays[index] <= high)).all() for index, (low, high) in domain.items())
@@ -355,12 +319,6 @@ def _distance(one: Any, other: Any) -> float:
     with np.errstate(all="ignore"):
         errors = sample_of((one - other).reshape(-1))
     return float(np.sqrt(np.square(errors[np.isfinite(errors)]).sum() / max(1, errors.size)))
-
-
-def _as_list(values: Any, function: str) -> list[Any]:
-    if not isinstance(values, list | tuple):
-        raise Complaint("problem", f"{function}() must return a list, not {type(values).__name__}")
-    return list(values)
 
 
 def _input_type(value: Any, index: int) -> Value:

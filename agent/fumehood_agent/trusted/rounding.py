@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fumehood_agent.driver.protocol import DTYPES, dtype_name
-from fumehood_agent.trusted.families import Nudge, Rounding
-from fumehood_agent.trusted.values import is_tensor, library_of
-from fumehood_agent.trusted.varying import change_in_blocks, random_signs, torch_mode
+from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Shrinking
+from fumehood_agent.trusted.values import is_tensor, library_of, widened
+from fumehood_agent.trusted.varying import change_within_range, random_signs, torch_mode
 
+_RUNS_AT_ONCE = 1024
 # Which arguments are the factors.
 _PRODUCTS = {
     **dict.fromkeys(("matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "linear"), slice(2)),
@@ -23,22 +24,34 @@ _PRODUCTS = {
 
 
 def nudge(array: Any, how: Nudge, rng: np.random.Generator) -> None:
-    change_in_blocks(array, lambda values: values * (1 + how.step * random_signs(values, rng)))
+    change_within_range(array, lambda values: values * (1 + how.step * random_signs(values, rng)))
 
 
-def move_near_half_way(array: Any, bits: int, *, rounds_up: bool) -> None:
-    """Rounding to so many fraction bits then moves every value the same way, by almost the most that it can.
+def shrink(array: Any, how: Shrinking) -> None:
+    flat = array.reshape(-1)
+    runs = flat[: len(flat) // (2 * how.run) * 2 * how.run].reshape(-1, 2, how.run)
+    for some in range(0, len(runs), _RUNS_AT_ONCE):
+        part = runs[some : some + _RUNS_AT_ONCE, 1]
+        part[...] = widened(part) * (1 - how.share)
+
+
+def move_near_half_way(array: Any, how: Draw, kept_bits: int) -> None:
+    """Rounding to `how.bits` then moves every value the same way, by almost the most that it can.
 
     So the errors add up in a sum. Those of a serial sum itself do not, since it rounds such values up as often as down.
+    The values are still short of half way if the problem casts them to a type with `kept_bits`.
     """
-    share = 1 / 2 + (1 if rounds_up else -1) * max(1 / 32, 2.0 ** (bits - DTYPES[dtype_name(array)].fraction_bits))
+    bits, kept_bits = how.bits, min(kept_bits, DTYPES[dtype_name(array)].fraction_bits)
+    if kept_bits <= bits:
+        return
+    share = 1 / 2 + (1 if how.rounds_up else -1) * max(1 / 32, 2.0 ** (bits - kept_bits))
 
     def moved(values: Any) -> Any:
         whole, step = _as_integers(values, bits)
         result = (whole & -step | int(share * step)).view(values.dtype)
         return library_of(values).where(library_of(values).isfinite(values) & (values != 0), result, values)
 
-    change_in_blocks(array, moved)
+    change_within_range(array, moved)
 
 
 def rounded(values: Any, how: Rounding) -> Any:

@@ -36,16 +36,23 @@ class Rules(NamedTuple):
 
 
 def default_rtol(output: Value, layout: Layout, rules: Rules) -> float:
-    """That of the output's type, or more if a lower precision is allowed or the output is a long sum."""
-    dtype, inputs = DTYPES[output.dtype], [column.value for column in layout.inputs if not column.value.scalar]
-    if not dtype.rtol:
+    """That of the output's type, or of a shorter one that a kernel may compute in."""
+    if not (own := DTYPES[output.dtype].rtol):
         return 0.0
-    # The other benchmarks let a kernel compute in the type of its inputs.
-    others = [*filter(None, [rules.lowest_type]), *(value.dtype for value in inputs if rules.is_ceiling)]
-    terms = max((value.count for value in inputs), default=0) / max(1, output.count)
-    # A serial sum's rounding errors first add up at random, and all go one way once the terms are small beside it.
-    serial = 2.0**-dtype.fraction_bits * max(2 * math.sqrt(terms), terms / 128)
-    return max(dtype.rtol, *(DTYPES[name].rtol for name in others), min(serial, _MOST_SERIAL_RTOL))
+    # The other benchmarks let a kernel compute in the type of its inputs. Nothing is summed in float8, though.
+    given = [
+        DTYPES[column.value.dtype].rtol for column in layout.inputs if rules.is_ceiling and not column.value.scalar
+    ]
+    allowed = DTYPES[rules.lowest_type].rtol if rules.lowest_type else 0
+    return max(own, allowed, min(max(given, default=0), DTYPES["bfloat16"].rtol))
+
+
+def serial_rtol(dtype: str, terms: float) -> float:
+    """A serial sum's rounding errors first add up at random, and all go one way once the terms are small beside it."""
+    known = DTYPES[dtype]
+    return (
+        min(2.0**-known.fraction_bits * max(2 * math.sqrt(terms), terms / 128), _MOST_SERIAL_RTOL) if known.rtol else 0
+    )
 
 
 class Tolerance:
@@ -82,6 +89,10 @@ class Tolerance:
             self._size = max(self._size, middle, _NEGLIGIBLE * large)
             self.largest = max(self.largest, float(sample[-1]))
         self._smallest = _SMALLEST.get(dtype_name(expected), 0.0)
+
+    def allow_rtol(self, rtol: float) -> None:
+        """Widen the scaled rule."""
+        self._scaled_rtol = max(self._scaled_rtol, rtol)
 
     def forget_size(self) -> None:
         self._size = self.noise = 0.0

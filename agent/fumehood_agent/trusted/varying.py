@@ -18,6 +18,7 @@ _GLOBAL_DRAWS = ("random", "uniform", "normal", "standard_normal", "rand", "rand
 _TORCH_DRAWS = {"rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "normal", "normal_", "uniform_"}
 WITHIN_RANGE: set[Family] = {"rising", "falling", "clusters"}  # these leave every value in its draw's range
 _FACTOR = 100
+_FEWEST_FOR_A_RANGE = 16  # values. Fewer say little of a range, and would hardly move within it
 _FEWEST_OUTLIERS = 8
 _SMALLEST_OUTLIER, _LARGEST_OUTLIER = 1000, 10_000  # times the largest of the other values
 
@@ -25,38 +26,58 @@ _SMALLEST_OUTLIER, _LARGEST_OUTLIER = 1000, 10_000  # times the largest of the o
 class Varier:
     """Changes each array that passes through it, in place."""
 
-    def __init__(self, variation: Variation, rng: np.random.Generator, only: int | None = None) -> None:
+    def __init__(
+        self,
+        variation: Variation,
+        rng: np.random.Generator,
+        is_chosen: Callable[[int], bool] = lambda _: True,
+        at_last: Callable[[Any], None] | None = None,
+    ) -> None:
+        """`rng` is the problem's. Draws are numbered from 0. `at_last` is one more change, for floats."""
         self._variation = variation
-        self._rng = rng
-        self._only = only
-        self.count = 0  # of the draws that it could vary
+        self._problem_rng = rng
+        self._rng = rng.spawn(1)[0]  # so that the problem's later draws stay the same
+        self._is_chosen = is_chosen
+        self._at_last = at_last
+        self._takes_integers = bool(variation) and WITHIN_RANGE.issuperset(variation)
+        self._count = 0
+        self.varied: list[int] = []
 
     def __call__(self, array: Any) -> Any:
-        kinds = ("f", "i", "u") if WITHIN_RANGE.issuperset(self._variation) else ("f",)
-        if kind_of(array) not in kinds or math.prod(array.shape) < 2:
+        number, self._count = self._count, self._count + 1
+        kinds = ("f", "i", "u") if self._takes_integers else ("f",)
+        if kind_of(array) not in kinds or math.prod(array.shape) < 2 or not self._is_chosen(number):
             return array
-        self.count += 1
-        if self._only in (None, self.count - 1):
-            dense: Any = array.contiguous() if is_tensor(array) else np.ascontiguousarray(array)
-            for family in self._variation:
-                _FAMILIES[family](dense.detach() if is_tensor(dense) else dense, self._rng)
-            if dense is not array:
-                array[...] = dense
+        self.varied.append(number)
+        dense: Any = array.detach().contiguous() if is_tensor(array) else np.ascontiguousarray(array)
+        for family in self._variation:
+            _FAMILIES[family](dense, self._rng)
+        if self._at_last:
+            self._at_last(dense)
+        if not (array.is_contiguous() if is_tensor(array) else dense is array):
+            array[...] = dense
         return array
 
     @contextmanager
     def intercepting(self) -> Iterator[np.random.Generator]:
-        """Inside, the draws of torch, of numpy's global functions and of the generator that it gives are varied."""
+        """Inside, the draws of torch, of numpy's global functions and of its new generators are varied."""
         with ExitStack() as stack:
             for name in _GLOBAL_DRAWS:
                 stack.callback(setattr, np.random, name, usual := getattr(np.random, name))
                 setattr(np.random, name, partial(self._varied_call, usual))
             if "torch" in sys.modules:
                 stack.enter_context(torch_mode(self._torch_call))
-            generator = _Generator(self._rng.bit_generator)
-            for name in _GENERATOR_DRAWS:
-                setattr(generator, name, partial(self._varied_call, getattr(self._rng, name)))
-            yield generator
+            stack.callback(setattr, np.random, "default_rng", make := np.random.default_rng)
+            setattr(np.random, "default_rng", lambda seed=None: self._varying(make(seed)))  # noqa: B010
+            yield self._varying(self._problem_rng)
+
+    def _varying(self, plain: np.random.Generator) -> np.random.Generator:
+        if isinstance(plain, _Generator):
+            return plain
+        generator = _Generator(plain.bit_generator)
+        for name in _GENERATOR_DRAWS:
+            setattr(generator, name, partial(self._varied_call, getattr(plain, name)))
+        return generator
 
     def _varied_call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return self(function(*arguments, **options))
@@ -94,6 +115,17 @@ def change_in_blocks(array: Any, change: Callable[[Any], Any]) -> None:
     with np.errstate(all="ignore"):
         for block in blocks_of(flat):
             flat[block] = change(widened(flat[block]))
+
+
+def change_within_range(array: Any, change: Callable[[Any], Any]) -> None:
+    """The same, but no value passes the array's lowest or highest, which may be the ends of the problem's domain."""
+    flat, xp = array.reshape(-1), library_of(array)
+    ends = [
+        (float(values.min()), float(values.max())) for values in map(widened, map(flat.__getitem__, blocks_of(flat)))
+    ]
+    lowest, highest = min(low for low, _ in ends), max(high for _, high in ends)
+    is_open = len(flat) < _FEWEST_FOR_A_RANGE or not lowest < highest
+    change_in_blocks(array, change if is_open else lambda values: xp.clip(change(values), lowest, highest))
 
 
 def random_signs(like: Any, rng: np.random.Generator) -> Any:

@@ -176,7 +176,10 @@ def _passes_own_rules(run: CaseRun) -> bool | None:
         run.context, run.case.model_copy(update=off | {"params": run.case.params | {"rules": "own"}}), run.builds
     )
     again.audit, again.is_only_checked = run.audit, True
-    outcome = _with_leases(run_kernel, again)
+    try:
+        outcome = _with_leases(run_kernel, again)
+    except HarnessError:  # the verdict stands without it
+        return None
     return outcome.verdict == "correct" or (False if outcome.has_failed else None)
 
 

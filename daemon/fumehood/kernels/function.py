@@ -98,8 +98,9 @@ class _FunctionCase:
             arena = arenas.add(layout.without_outputs() if run.has_own_memory() else layout)
             self._reference = self._attached(problem.driver, arena, is_python=True)
             problem.attach_secret_arena(arenas)
+        problem.restart = self._restart_reference
         self._probe = probe = Probe(run, arenas.buffers, problem, layout, described)
-        checker, stress = Checker(run, arenas.buffers, probe), Stress(run, problem, self._restart_reference)
+        checker, stress = Checker(run, arenas.buffers, probe), Stress(run, problem)
         self._referee = Referee(run, arenas, self._seeds, problem, self._reference, checker, stress)
 
     def vet(self) -> None:
@@ -109,7 +110,7 @@ class _FunctionCase:
     def score(self) -> Outcome:
         run, referee = self._run, self._referee
         with _before_the_candidate():
-            referee.stress.choose(self._seeds, referee.checker.precision.draws(self._seeds))
+            referee.stress.choose(self._seeds, referee.checker.precision.draws(self._seeds, referee.variation))
             baseline, arena = self._allocate_for_kernels()
         with self._naming_the_family(arena), self._candidate() as driver, self._weights.explaining_mismatches():
             candidate = self._set_up(driver, CANDIDATE, arena)
@@ -197,7 +198,7 @@ class _FunctionCase:
         return baseline, arena
 
     def _restart_reference(self) -> None:
-        """After it crashed or hung on stress inputs."""
+        """After it crashed or hung on unusual inputs."""
         problem = self._problem
         with blamed_on_problem(self._run):
             problem.start()

@@ -11,7 +11,7 @@ from fumehood_agent.trusted.buffers import Buffers
 from fumehood_agent.trusted.families import DESCRIPTIONS, Draw
 
 _FEWEST_NUDGES, _MOST_NUDGES = 2, 8  # each in both directions
-# A reference is unstable on some inputs if rounding can change more than this share of its answers by this much.
+# An output does not count on stress inputs on which rounding can change more than this share of it by this much.
 _UNSTABLE_SHARE, _UNSTABLE_CHANGE = 0.01, 0.1
 
 
@@ -75,9 +75,10 @@ class Checker:
             for sign in (1, -1):
                 for index, noise in enumerate(self._probe.noise(slot, places, number, sign)):
                     at_suspects, elsewhere = np.split(noise, [len(errors[index])])
-                    if is_stress and _is_unstable(elsewhere, sizes[index], outputs[index].dtype):
-                        return True  # such a draw does not count
-                    usual = np.median(elsewhere) if elsewhere.size else 0
+                    usual = 0.0  # a whole number is excused only where it moves itself
+                    if DTYPES[outputs[index].dtype].rtol and elsewhere.size:
+                        does_not_count = is_stress and _is_unstable(elsewhere, sizes[index], outputs[index].dtype)
+                        usual = np.inf if does_not_count else float(np.median(elsewhere))
                     errors[index][errors[index] <= np.maximum(at_suspects, usual)] = 0
                 if not any(map(np.any, errors)):
                     return True

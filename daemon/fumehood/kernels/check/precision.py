@@ -16,7 +16,7 @@ from fumehood.kernels.run.problem import Seeds
 from fumehood.kernels.spec.cases import Case
 from fumehood.results.kernels import Failure
 from fumehood_agent.driver.protocol import DTYPES
-from fumehood_agent.trusted.families import Draw, Rounding
+from fumehood_agent.trusted.families import Draw, Rounding, Variation
 from fumehood_agent.trusted.rounding import rounded
 
 TF32_BITS = 10
@@ -28,6 +28,7 @@ _MOST_SINGLE_INPUTS = 4  # that are also tried one at a time
 _NOTICEABLE = 4  # units of the last place. A smaller error or movement says nothing
 _FEWEST_VALUES, _ALL_WITHIN = 4, (0.7, 1.4)  # a few values are enough if every ratio of error to movement is about 1
 _LARGEST_RATIO = 4  # an error that is still larger has another cause
+_POOR_FIT = 0.3  # share of the errors that a kind of rounding leaves unexplained
 _BITS_OF_EVIDENCE = 40  # so many trailing zeros in results are no chance
 
 _Pair = tuple[np.ndarray, np.ndarray]
@@ -76,11 +77,17 @@ class PrecisionCheck:
         # Pairs of arrays, by what they are evidence of and then by their draw. A few values take several draws.
         self._evidence: dict[object, dict[int, _Pair]] = defaultdict(dict)
 
-    def draws(self, seeds: Seeds) -> list[Draw]:
-        """Every second one rounds up, so that a kernel's steady bias does not pass for rounding."""
+    def draws(self, seeds: Seeds, variation: Variation) -> list[Draw]:
+        """Varied like the timed inputs. Every second one rounds up, so that a steady bias cannot pass for rounding."""
         numbers = range(_DRAWS_FOR_FEW_VALUES if self._probe.has_few_values else 1)
         return [
-            Draw(seeds.for_draw(f"precision {bits} {number}"), bits=bits, rounds_up=number % 2 == 1)
+            Draw(
+                seeds.for_draw(f"precision {bits} {number}"),
+                variation,
+                may_vary_finished=bool(variation),
+                bits=bits,
+                rounds_up=number % 2 == 1,
+            )
             for bits in self._forbidden
             for number in numbers
         ]
@@ -110,7 +117,8 @@ class PrecisionCheck:
                     if _follow(*pooled, _THRESHOLDS[how.of]):
                         fits.append((np.median(np.abs(pooled[0] - pooled[1])) / np.median(np.abs(pooled[0])), how))
         if fits:
-            best = min(fits, key=lambda fit: round(fit[0], 2))[1]
+            # If none explains most of the errors, only some products round. The factors come first in the list.
+            best = min(fits, key=lambda fit: round(min(fit[0], _POOR_FIT), 2))[1]
             is_like_tf32 = best.only is None and (best.of == "factors" or not self._probe.uses_torch)
             what = "the factors of its products" if best.of == "factors" else "its inputs"
             raise LowerPrecision(draw.bits, self._asked, what, may_be_tf32=is_like_tf32)

@@ -5,17 +5,19 @@ import secrets
 import numpy as np
 
 from fumehood.kernels.run.case_run import CaseRun
-from fumehood.kernels.run.problem import Description, ProblemProcess, blamed_on_problem
+from fumehood.kernels.run.problem import Description, ProblemProcess
 from fumehood_agent.driver.protocol import DTYPES, Layout
 from fumehood_agent.trusted.buffers import Buffers, Sample
-from fumehood_agent.trusted.families import Nudge, Rounding
+from fumehood_agent.trusted.families import Change, Nudge, Shrinking
+from fumehood_agent.trusted.tolerance import serial_rtol
 from fumehood_agent.trusted.values import sample_step
 
 MOST_PLACES = 1024  # of all outputs together, so that their values fit in one message
 # Rounding is taken to do what a change of the inputs by this share does. It is 256 units of the last place in float32,
 # far more than honest kernels differ by, but only four in a short type.
 _REACH_PER_RTOL, _FEWEST_UNITS = 0.3, 4
-_MOST_STATED_REACH = 0.02
+_MOST_REACH, _MOST_STATED_REACH = 2.0**-5, 0.02  # the first is bfloat16's, and holds for float8 too
+_SHRINKING = Shrinking(run=4096, share=0.01)
 _NUDGES_IN_A_REACH = 8  # a nudge is smaller, and its effect is multiplied, since a single one can be small by chance
 
 
@@ -25,7 +27,6 @@ class Probe:
     def __init__(
         self, run: CaseRun, buffers: Buffers, problem: ProblemProcess, layout: Layout, described: Description
     ) -> None:
-        self._run = run
         self._buffers = buffers
         self._problem = problem
         self.has_few_values = layout.has_few_values
@@ -52,11 +53,10 @@ class Probe:
     def sample(self, slot: int, places: list[list[int]]) -> list[Sample]:
         return self._buffers.sample(slot, places)
 
-    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[np.ndarray]:
+    def movements(self, slot: int, change: Change, places: list[list[int]]) -> list[np.ndarray]:
         """How far each answer moves. Zero where that is not known."""
-        with blamed_on_problem(self._run):
-            moved = self._problem.movements(slot, change, places) or [[0.0] * len(some) for some in places]
-        return [np.nan_to_num(some, posinf=0, neginf=0) for some in moved]
+        moved = self._problem.surviving(lambda: self._problem.movements(slot, change, places))
+        return [np.nan_to_num(some, posinf=0, neginf=0) for some in moved or [[0.0] * len(some) for some in places]]
 
     def noise(self, slot: int, places: list[list[int]], number: int = 0, sign: int = 1) -> list[np.ndarray]:
         """What rounding could change each answer by, going by one nudge. A whole number that moves could be any."""
@@ -66,6 +66,29 @@ class Probe:
         return [
             np.abs(moved) * reach / self._step if reach else np.where(moved, np.inf, 0)
             for reach, moved in zip(self._reaches, movements, strict=True)
+        ]
+
+    def serial_rtols(self) -> list[float]:
+        """For each output, what a serial sum may lose. It is 0 unless the output depends on a long one.
+
+        The sum's length is taken to be an input's longest axis, or its number of values for each one of the output.
+        """
+        inputs = self.continuous_inputs.values()
+        axis, count = (
+            max((max(one.shape, default=1) for one in inputs), default=0),
+            max((one.count for one in inputs), default=0),
+        )
+        rtols = [serial_rtol(output.dtype, max(axis, count / max(1, output.count))) for output in self.outputs]
+        if all(rtol <= DTYPES[output.dtype].rtol for rtol, output in zip(rtols, self.outputs, strict=True)):
+            return [0.0] * len(rtols)
+        # If half of the inputs shrink a little, a sum moves. A maximum does not, nor half of an elementwise output.
+        places = self.spread_places(MOST_PLACES)
+        found = zip(rtols, self.movements(0, _SHRINKING, places), self.sample(0, places), strict=True)
+        return [
+            rtol
+            if moved.size and np.mean(np.abs(moved) > _SHRINKING.share / 20 * np.abs(sample.answers)) > 0.75
+            else 0.0
+            for rtol, moved, sample in found
         ]
 
     def typical_noise(self, calls: int) -> list[float]:
@@ -79,4 +102,5 @@ class Probe:
 def _reach_of(dtype: str) -> float:
     """It is 0 for whole numbers."""
     known = DTYPES[dtype]
-    return max(known.rtol * _REACH_PER_RTOL, _FEWEST_UNITS * 2.0**-known.fraction_bits) if known.rtol else 0.0
+    reach = max(known.rtol * _REACH_PER_RTOL, _FEWEST_UNITS * 2.0**-known.fraction_bits)
+    return min(reach, _MOST_REACH) if known.rtol else 0.0

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 from fumehood.kernels.run.case_run import CaseRun, CaseSetFault
-from fumehood.kernels.run.problem import ProblemProcess, Seeds, blamed_on_problem
+from fumehood.kernels.run.problem import ProblemProcess, Seeds, Trial
 from fumehood_agent.trusted.families import Draw, StressFamily
 
 _MEASURED_FAMILIES: list[StressFamily] = ["mixed_signs", "larger"]  # where stress inputs are off
-_MOST_SINGLE_DRAWS = 4  # of a problem's random draws, that are varied alone if varying all of them does not count
 
 
 class Stress:
@@ -19,10 +18,9 @@ class Stress:
     So both kinds have the same requests and as many calls, take as long to prepare, and come in a secret order.
     """
 
-    def __init__(self, run: CaseRun, problem: ProblemProcess, restart_problem: Callable[[], None]) -> None:
+    def __init__(self, run: CaseRun, problem: ProblemProcess) -> None:
         self._run = run
         self._problem = problem
-        self._restart_problem = restart_problem
         self._random = random.SystemRandom()
         self._seconds: dict[int, float] = {}  # that each draw takes to make, by its first seed
         self.draws: list[Draw] = []  # that a candidate must pass
@@ -35,7 +33,7 @@ class Stress:
             return [Draw(seeds.for_draw(name), (name,), may_vary_finished=case.any_distribution) for name in families]
 
         self.draws = self.that_count([*for_precision, *draws_of(case.stress_families)])
-        if case.any_distribution and not any(draw.variation for draw in self.draws):
+        if case.any_distribution and all(draw.bits for draw in self.draws):
             raise CaseSetFault("problem_failed", f"{case.problem}: reference() fails on other inputs.")
         if not case.stress_families and run.is_timed and not run.is_quick:
             self.only_measured = self.that_count(draws_of(_MEASURED_FAMILIES))
@@ -77,18 +75,14 @@ class Stress:
 
     def _counting(self, draw: Draw) -> Draw | None:
         """One random draw may have a narrow domain, such as a variance's, so then each is varied alone."""
-        counts, random_draws = self._try(draw)
-        if counts:
+        if not (trial := self._try(draw)):
+            return None
+        if trial.counts:
             return draw
-        singly = range(min(random_draws, _MOST_SINGLE_DRAWS) if random_draws > 1 else 0)
-        return next((one for only in singly if self._try(one := draw._replace(only=only))[0]), None)
+        singly = (draw._replace(only=number) for number in trial.varied if len(trial.varied) > 1)
+        return next((one for one in singly if (again := self._try(one)) and again.counts), None)
 
-    def _try(self, draw: Draw) -> tuple[bool, int]:
-        try:
-            with blamed_on_problem(self._run):
-                trial = self._problem.try_draw(draw)
-        except CaseSetFault:  # the reference crashed or hung
-            self._restart_problem()
-            return False, 0
-        self._seconds[draw.seed[0]] = trial.seconds
-        return trial.counts, trial.random_draws
+    def _try(self, draw: Draw) -> Trial | None:
+        if trial := self._problem.surviving(lambda: self._problem.try_draw(draw)):
+            self._seconds[draw.seed[0]] = trial.seconds
+        return trial

@@ -33,4 +33,4 @@ def is_right_on_other_inputs(referee: Referee, candidate: TimedFunction) -> bool
         if failure.outcome.verdict in ("rejected", "harness_error"):
             raise
         return False
-    return True if any(draw.variation for draw in (*stress.only_measured, *stress.draws)) else None
+    return True if any(not draw.bits for draw in (*stress.only_measured, *stress.draws)) else None

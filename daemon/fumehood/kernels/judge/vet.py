@@ -63,7 +63,7 @@ def _passing(run: CaseRun, referee: Referee, probe: Probe) -> list[list[str]]:
     calls, give_up = referee.fewest_calls, time.monotonic() + _MOST_SECONDS
     referee.seeds.mark()
     seed = referee.make_inputs_and_answers(calls)
-    referee.buffers.allow_noise(probe.typical_noise(calls))
+    referee.buffers.allow_rounding(probe.typical_noise(calls), probe.serial_rtols())
     if not _agrees_with_itself(referee, calls, seed + 1):
         is_random = _agrees_with_itself(referee, calls, seed + 1)
         cause = "is random, as dropout is in training mode" if is_random else "disagrees with itself on the same inputs"

@@ -23,7 +23,7 @@ from fumehood.results.kernels import Failure
 from fumehood.sandbox.session import Session
 from fumehood_agent.driver.protocol import BOOL, DTYPES, FLOAT, INTEGER
 from fumehood_agent.rpc import Descriptor
-from fumehood_agent.trusted.families import Draw, Nudge, Rounding, Variation
+from fumehood_agent.trusted.families import Change, Draw, Variation
 from fumehood_agent.trusted.problem import ProblemDriver
 
 _GUESSABLE_SEEDS = 1 << 40  # a smaller seed was probably chosen by a person
@@ -32,6 +32,7 @@ _Shape = Annotated[tuple[NonNegativeInt, ...], Field(max_length=31)]
 _Array = tuple[Annotated[str, Field(pattern=f"^({'|'.join(DTYPES)})$")], _Shape, Literal[False]]
 _Scalar = tuple[Annotated[str, Field(pattern=f"^({BOOL}|{INTEGER}|{FLOAT})$")], tuple[()], Literal[True]]
 _Movements = RootModel[list[list[float]]]
+_Answer = TypeVar("_Answer")
 _Reply = TypeVar("_Reply", bound=BaseModel)
 
 
@@ -61,7 +62,7 @@ class Trial(BaseModel):
     """What a problem says of one draw of stress inputs."""
 
     counts: bool
-    random_draws: NonNegativeInt  # how many it makes that can be varied
+    varied: list[NonNegativeInt] = Field(max_length=16)  # the first few of the random draws that were varied
     seconds: float = Field(ge=0, lt=math.inf)  # to make the inputs
 
 
@@ -129,6 +130,7 @@ class ProblemProcess:
         self._run = run
         self._cleanup = cleanup
         self._compiled = compiled
+        self.restart: Callable[[], None] = self.start  # its owner replaces this with one that also sets it up
         self.start()
 
     def start(self) -> None:
@@ -169,11 +171,19 @@ class ProblemProcess:
                 raise Failure("invalid", "run", "problem", detail)
         return described
 
+    def surviving(self, request: Callable[[], _Answer]) -> _Answer | None:
+        """For a request on unusual inputs. If the reference crashes or hangs on them, it is started again."""
+        try:
+            return request()
+        except Failure:
+            self.restart()
+            return None
+
     def try_draw(self, draw: Draw) -> Trial:
         domain = {int(number): (low, high) for number, (low, high) in self._run.case.domain.items()}
         return _validated(Trial, self.driver.call(ProblemDriver.try_draw, draw, domain))
 
-    def movements(self, slot: int, change: Nudge | Rounding, places: list[list[int]]) -> list[list[float]] | None:
+    def movements(self, slot: int, change: Change, places: list[list[int]]) -> list[list[float]] | None:
         said = self.driver.call(ProblemDriver.movements, slot, change, places)
         moved = None if said is None else _validated(_Movements, said).root
         return moved if moved and list(map(len, moved)) == list(map(len, places)) else None

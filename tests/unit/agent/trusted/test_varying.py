@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood_agent.trusted.families import Rounding, StressFamily
+from fumehood_agent.trusted.families import Draw, Rounding, StressFamily
 from fumehood_agent.trusted.rounding import move_near_half_way, rounded
 from fumehood_agent.trusted.varying import WITHIN_RANGE, Varier
 
@@ -52,8 +52,8 @@ def test_numpys_global_functions_are_varied_only_meanwhile():
 @given(SEEDS, st.sampled_from([7, 10]), st.booleans())
 def test_values_near_half_way_all_round_one_way(seed, bits, rounds_up):
     values = np.random.default_rng(seed).standard_normal(99, "float32")
-    values[:2] = 0, -np.inf
-    move_near_half_way(values, bits, rounds_up=rounds_up)
-    steps = (abs(rounded(values[2:], Rounding("inputs", bits))) - abs(values[2:])) / np.spacing(abs(values[2:]))
+    values[:3] = 0, -np.inf, np.inf
+    move_near_half_way(values, Draw([], bits=bits, rounds_up=rounds_up), kept_bits=23)
+    steps = (abs(rounded(values[3:], Rounding("inputs", bits))) - abs(values[3:])) / np.spacing(abs(values[3:]))
     assert values[:2].tolist() == [0, -np.inf]
     assert set(steps / 2 ** (23 - bits)) == {15 / 32 if rounds_up else -15 / 32}
