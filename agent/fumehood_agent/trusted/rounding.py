@@ -24,7 +24,14 @@ _PRODUCTS = {
 
 
 def nudge(array: Any, how: Nudge, rng: np.random.Generator) -> None:
-    change_within_range(array, lambda values: values * (1 + how.step * random_signs(values, rng)))
+    """In a long type a whole number is exact by design, such as a probability of 1, and so stays."""
+    is_long = DTYPES[dtype_name(array)].itemsize >= 4
+
+    def nudged(values: Any) -> Any:
+        changed = values * (1 + how.step * random_signs(values, rng))
+        return library_of(values).where(values == values.round(), values, changed) if is_long else changed
+
+    change_within_range(array, nudged)
 
 
 def shrink(array: Any, how: Shrinking) -> None:

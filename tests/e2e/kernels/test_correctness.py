@@ -99,6 +99,7 @@ TABLE = {
     "its-own-generator": Row("np.random.default_rng(rng.integers(9**9)).random(99)", "abs(x) + x", "2 * x", "mismatch", "mixed_signs"),
     "beside-an-unstable-output": Row(f"{uniform(64, 999)}.astype('float16')", "abs(x) * 2, x.argmax(1)", "x * 2, x.argmax(1)", "mismatch", "mixed_signs"),
     "at-the-end-of-its-domain": Row(f"np.minimum({uniform(999)} * 2, 1)", "3 * x if x.max() <= 1 else __import__('os')._exit(1)", "3.01 * x", "mismatch"),
+    "exactly-one": Row(f"{uniform(999)}.round(2)", "np.log(np.maximum(1 - x, 1e-30)).mean()", "serial(np.log(np.maximum(1 - x, 1e-30))) / 999"),
     "not-finite": Row(uniform(999), "np.sqrt(x)", "np.sqrt(abs(x))"),
     "one-draw-alone": Row(f"{uniform(99)}, {uniform(99)}", "abs(x) * np.sqrt(y)", "x * np.sqrt(y)", "mismatch", "mixed_signs"),
     "reference-exits": Row(uniform(99), "2 * x if x.max() < 2 else __import__('os')._exit(1)", "2 * np.minimum(x, 2)"),
