@@ -12,7 +12,7 @@ from fumehood.errors import DISK_FULL, Busy, HarnessError, InputError, Unavailab
 from fumehood.files.schema import validate
 from fumehood.options.kernels import Options
 from fumehood.results import AnyRecord, AnyResult
-from fumehood.results.kernels import Result
+from fumehood.results.kernels import CaseResult, Result
 
 _GRACE = 10.0  # seconds past a deadline in which the daemon may still say how it went
 _ATTEMPTS = 3  # at a source whose times are withheld
@@ -21,8 +21,8 @@ _ATTEMPTS = 3  # at a source whose times are withheld
 class NoScore(HarnessError):
     """Some source has no score, through no fault of its own: its place in `results` is None.
 
-    Those in `unchecked`, by their places, need a GPU or a measure that the host lacks. `retry` says whether there are
-    others, which are worth submitting again.
+    Those in `unchecked`, by their places, need a GPU that the host lacks. `retry` says whether there are others,
+    which are worth submitting again.
     """
 
     def __init__(self, cause: str, results: list[Result | None], unchecked: Mapping[int, Result] = {}) -> None:
@@ -124,7 +124,7 @@ class Batch:
         assert isinstance(result, Result)
         faults = [case.detail for case in result.cases if case.verdict == "harness_error"]
         is_scored = not faults or (len(faults) == result.summary.unsound and result.summary.scored)
-        if result.state == "done" and result.summary.is_unchecked:
+        if result.state == "done" and result.summary.is_unchecked and not any(map(_counts_as_failed, result.cases)):
             self._unchecked[index] = result
         elif result.state == "done" and is_scored:
             self._take_or_retry(index, result)
@@ -134,9 +134,14 @@ class Batch:
     def _take_or_retry(self, index: int, result: Result) -> None:
         """A result with a failed case is final. Another attempt could pass it by luck, and NoScore would excuse it."""
         withheld = next((case for case in result.cases if case.withheld), None)
-        if withheld is None or any(case.has_failed for case in result.cases):
+        if withheld is None or any(map(_counts_as_failed, result.cases)):
             self._results[index] = result
         elif self._attempts[index] < _ATTEMPTS:
             self._waiting.append(index)
         else:
             self._trouble.append(f"Evaluation {result.id}, the last of {_ATTEMPTS}: {withheld.id}: {withheld.detail}")
+
+
+def _counts_as_failed(case: CaseResult) -> bool:
+    """A candidate can always hide its share of own code, so only a missing GPU excuses that."""
+    return case.has_failed or (case.reason == "own_share" and case.emulation is None)

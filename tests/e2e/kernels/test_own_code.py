@@ -32,6 +32,7 @@ SOLUTIONS = {
     "tiny_c.c": (MULTIPLY, RULE | TINY, "correct own"),
     "numpy_only.py": ("def f(x, n): return (x @ x).clip(-9, 9)", {}, "correct library"),
     "tiny_numpy.py": ("def f(x, n): return (x @ x).clip(-9, 9)", RULE | TINY, "rejected library"),
+    "system_calls.py": ("import os\ndef f(x, n): os.urandom(1 << 20); return (x @ x).clip(-9, 9)", RULE, "rejected library"),
     "called.py": (LOADED + "f = own", RULE, "correct own"),
     "never_called.py": (LOADED + "def f(x, n): return wide(x).clip(-9, 9)", RULE, "rejected library"),
     "epilogue.py": (LOADED + "def f(x, n):\n    y = wide(x)\n    for _ in range(100): k.clip(at(y), ctypes.c_int64(n))\n    return y", {}, "correct mixed"),
@@ -60,7 +61,7 @@ def test_on_the_cpu(harness):
     expected = {name.partition(".")[0]: words for name, (_, _, words) in SOLUTIONS.items()}
     assert {case["id"]: said(case) for case in result["cases"]} == expected, result
     summary = result["summary"]
-    assert (summary["fast_p"]["0"], summary["own_fast_p"]["0"]) == (6 / 8, 4 / 8)
+    assert (summary["fast_p"]["0"], summary["own_fast_p"]["0"]) == (6 / 9, 4 / 9)
     assert summary["whose_code"] == {"own": 3, "mixed": 1, "library": 1, "unknown": 1}
 
 

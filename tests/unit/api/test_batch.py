@@ -1,4 +1,4 @@
-"""What `score` does with results whose times are withheld. The results of the attempts are given."""
+"""What `score` does with results that are withheld or unchecked. The results of the attempts are given."""
 
 import pytest
 
@@ -43,3 +43,19 @@ def test_at_last_it_has_no_score():
 def test_a_failure_gets_no_second_attempt_and_no_excuse():
     (result,) = Attempts(a=[{1: "wrong", 2: WITHHELD, 3: 0.5}, {1: 0.5, 2: 0.5, 3: 0.5}]).score()
     assert (result.summary.correct, result.summary.geomean_speedup) == (2, None)
+
+
+HIDDEN_SHARE = {"verdict": "unchecked", "reason": "own_share", "detail": "It cannot be told."}
+
+
+@pytest.mark.parametrize("other", [0.5, WITHHELD, {"verdict": "unchecked", "reason": "cuda_code"}])
+def test_a_share_that_cannot_be_measured_is_a_failure(other):
+    (result,) = Attempts(a=[{1: HIDDEN_SHARE, 2: other}]).score()
+    assert result.cases[0].verdict == "unchecked"
+    assert result.summary.correct_rate <= 0.5
+
+
+def test_a_share_that_takes_a_gpu_is_no_score():
+    with pytest.raises(NoScore, match="cannot be told") as raised:
+        Attempts(a=[{1: HIDDEN_SHARE | {"emulation": {"target": "sm_90", "interpreted": []}}}]).score()
+    assert (raised.value.retry, list(raised.value.unchecked)) == (False, [0])

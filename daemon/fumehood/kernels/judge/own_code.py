@@ -34,12 +34,14 @@ _CERTAIN = 3.0  # standard deviations by which a share must miss a rule
 _SAMPLING_COST = 2.0  # how many times longer a call may take while it is being sampled
 # The CPU seconds that are no work on the problem: allocating and passing arrays, waking up, and being stopped.
 _CALL_OVERHEAD, _ROUND_OVERHEAD, _SAMPLE_OVERHEAD = 20e-6, 300e-6, 100e-6
+_ROUNDING = 1e-6  # seconds
 
 _LIBRARY_KERNEL = re.compile(
     r"\b(at|at_cuda_detail|cudnn|cublas\w*|pytorch_flash)::|\b(nvjet|sm\d+_xmma|cudnn|cutlass_\d+|fmha_cutlass"
     r"|(volta|turing|ampere|maxwell)_\w*(gemm|cudnn)|gemv\w*_kernel|gemvx::|splitKreduce|implicit_convolve|softmax_warp_|cunn_)"
 )
-_CUBLAS_TEMPLATE = re.compile(r"cutlass::Kernel\d*<cutlass_\d+_")
+# cuBLAS has kernels with common names, such as `dot_kernel`. Their arguments have its private types, which lack `_t`.
+_CUBLAS_TEMPLATE = re.compile(r"cutlass::Kernel\d*<cutlass_\d+_|[<(,] ?cublas[A-Z][A-Za-z\d]*\b")
 _DEVICE_LIBRARY = re.compile(rb"cublas|cudnn|cufft|cusparse|cusolver|cutensor|libtorch|clblas", re.IGNORECASE)
 _LARGEST_FILE = 32 << 20  # bytes
 _SMALL_KERNEL_SECONDS = 10e-6  # on a device. A launch that takes longer has had data to work on
@@ -62,7 +64,8 @@ class Sampled:
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(("own", "library", "runtime", "unseen"), 0))
     samples: Counter[str] = field(default_factory=Counter)
     loaded: set[str] = field(default_factory=set)  # the kinds that it has mapped, besides what the driver needs
-    used: float = 0  # CPU seconds, whether sampled or not
+    used: float = 0  # CPU seconds of the threads that outlived their round, whether sampled or not
+    has_ended_thread: bool = False  # one was sampled and then ended, as a child process does, and its code is not known
     rounds: int = 0
     calls: int = 0
 
@@ -73,6 +76,7 @@ class Sampled:
             self.samples[kind] += samples
             if kind == "own" or samples or not _DRIVER_FILES.search(file):
                 self.loaded.add(kind)
+        self.has_ended_thread |= sum(seconds for seconds, _ in places.values()) > used + _ROUNDING
         self.used, self.rounds, self.calls = self.used + used, self.rounds + 1, self.calls + calls
 
     @property
@@ -91,11 +95,12 @@ def from_samples(seen: Sampled, call_seconds: float | None, rule: float | None) 
     """`call_seconds` is the most CPU time that a call can have used when it was not sampled."""
     own, library, unseen = seen.seconds["own"], seen.seconds["library"], seen.seconds["unseen"]
     count, overhead = seen.samples["own"] + seen.samples["library"], seen.overhead
-    if unseen > own + library + overhead:  # a library cannot hide between the samples
+    is_mostly_unseen = unseen > own + library + overhead  # a library cannot hide between the samples
+    if "own" not in seen.loaded and not (is_mostly_unseen and seen.has_ended_thread):
+        return Finding("library", "It loaded no machine code of its own.", 0.0, 0.0)
+    if is_mostly_unseen:
         why = "Most of its time went to system calls, or to processes that ended."
         return Finding("unknown", why, is_settled=seen.samples["unseen"] >= _SAMPLES_FOR_A_RULE)
-    if "own" not in seen.loaded:
-        return Finding("library", "It loaded no machine code of its own.", 0.0, 0.0)
     allowed = _SAMPLING_COST * (call_seconds or 0) * seen.calls + overhead + _SAMPLE_OVERHEAD * seen.samples.total()
     if call_seconds and seen.used > allowed:
         return _unsettled("It did more work while it was sampled than while it was not.")
@@ -169,7 +174,7 @@ def from_launches(
     """
     own = unclear = 0.0
     for name, spent in seconds.items():
-        bare = re.split(r"[<(]", name.replace("(anonymous namespace)", "").replace("<unnamed>", ""))[0]
+        bare = _without_brackets(name)
         word = re.split(r"\W", bare.strip())[-1].encode()
         if name in idle or _LIBRARY_KERNEL.search(bare) or _CUBLAS_TEMPLATE.search(name):
             continue
@@ -184,6 +189,19 @@ def from_launches(
     if whose == "library" and unclear:
         return Finding("unknown", "It launched kernels that are neither named in its files nor known.", None, most)
     return Finding(whose, "Its launches on the device were timed in its sandbox.", share, most)
+
+
+def _without_brackets(name: str) -> str:
+    """A C++ name without arguments, so that it ends in the function's. Its return type can have arguments too."""
+    kept, parentheses, angles = [], 0, 0
+    for character in name:
+        if character in "()":
+            parentheses += 1 if character == "(" else -1
+        elif character in "<>" and not parentheses:  # within them it may be a comparison
+            angles += 1 if character == "<" else -1
+        elif not (parentheses or angles):
+            kept.append(character)
+    return "".join(kept)
 
 
 def from_build(built: Tree, blobs: Blobs) -> Finding | None:

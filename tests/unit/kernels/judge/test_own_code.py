@@ -16,9 +16,9 @@ def said(finding, rule=0.8):
     return f"{outcome.verdict} {outcome.conduct.whose_code}"
 
 
-def sampled(samples, calls=1, is_native=False, has_torch=False, slowdown=1):
-    """One round, with so many samples of 200 µs in each file."""
-    seen, used = Sampled(has_torch, is_native), 200e-6 * sum(samples.values())
+def sampled(samples, calls=1, is_native=False, has_torch=False, slowdown=1, ended=0):
+    """One round, with so many samples of 200 µs in each file. `ended` of them are of processes that ended."""
+    seen, used = Sampled(has_torch, is_native), 200e-6 * (sum(samples.values()) - ended)
     seen.add_round({file: (200e-6 * count, count) for file, count in (DRIVER | samples).items()}, used, calls)
     return from_samples(seen, used / calls / slowdown, 0.8)
 
@@ -36,6 +36,9 @@ def sampled(samples, calls=1, is_native=False, has_torch=False, slowdown=1):
         ({OWN: 15, BLAS: 5}, {}, "unchecked own"),  # below the rule, but perhaps by chance
         ({OWN: 10, BLAS: 100}, {"calls": 5000}, "unchecked unknown"),  # making its arrays is most of a call
         ({OWN: 20, "?": 200}, {}, "unchecked unknown"),
+        ({BLAS: 20, "?": 200}, {}, "rejected library"),  # system calls hide no code of its own
+        ({"?": 200}, {"ended": 150}, "unchecked unknown"),  # a child process may have had some
+        ({BLAS: 200, "?": 5}, {"ended": 5}, "rejected library"),
         ({OWN: 200}, {"slowdown": 10}, "unchecked unknown"),  # it works only while it is watched
         ({"": 100}, {"has_torch": True}, "correct own"),  # numba
         ({"rwx": 100}, {"has_torch": True}, "rejected library"),  # oneDNN
@@ -51,6 +54,23 @@ def test_a_kernel_is_its_own_if_the_snapshot_names_it():
     names += ["void cutlass::Kernel2<cutlass_80_simt_sgemm_128x64_8x5_nn_align1>(Params)"]
     seconds = {name: 2**i for i, name in enumerate(names)}
     assert from_launches(seconds, [b"normalise softmax_warp_forward Kernel2"]).share == 3 / 63
+
+
+@pytest.mark.parametrize(
+    ("name", "whose"),
+    [
+        ("std::enable_if<!(false), void>::type internal::gemvx::kernel<int, int, float>(Params)", "library"),
+        ("std::enable_if<!T7, void>::type internal::gemvx::kernel<int, int, __nv_bfloat...", "library"),
+        ("void dot_kernel<float, 128, 0, cublasDotParams<cublasGemvTensorStridedBatched<float const> > >(T4)", "library"),
+        ("void reduce_1Block_kernel<float, (int)128, (int)7, cublasGemvTensorStridedBatched<float>>(T1)", "library"),
+        ("std::enable_if<true, void>::type unheard_of<4>(float *)", "library"),
+        ("std::enable_if<((4)>(1)), void>::type dot_kernel<4>(float *)", "own"),
+        ("void dot_kernel<(cublasOperation_t)0>(float *, cublasOperation_t)", "own"),
+        ("dot_kernel", "own"),
+    ],
+)  # fmt: skip
+def test_a_name_in_its_files_does_not_make_a_cublas_kernel_its_own(name, whose):
+    assert from_launches({name: 1.0}, [b"std::enable_if<>::type dot_kernel reduce_1Block_kernel"]).whose == whose
 
 
 def test_a_small_launch_counts_only_if_it_had_work_to_do():
