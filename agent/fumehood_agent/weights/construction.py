@@ -56,7 +56,7 @@ class Construction:
     def _must_repeat(self, writers: Mapping[Version, Writer]) -> bool:
         """Whether something may have been computed from the old values.
 
-        The trace does not see numpy or a kernel read a tensor. What they give back is data, or fills an empty tensor.
+        The trace does not see an extension read a tensor. What that gives back is data, or fills an empty tensor.
         """
         kept = (version for copies in self._copies.values() for version, _ in copies if version.step)
         has_unexplained = any(one.dtype.is_floating_point and (one.is_uninitialised or one.is_given) for one in kept)

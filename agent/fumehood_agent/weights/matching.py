@@ -78,6 +78,7 @@ class Matching:
                 self._take(self._by_name(rows, indices) or self._by_order(rows, indices))
         self._take(self._by_draws())
         self._take(self._beside_their_weights())
+        self._take(self._duplicates())
 
     def is_drawn_alike(self, row: int, index: int) -> bool:
         """If so it keeps its values, whatever the solution has made of the draw.
@@ -179,6 +180,29 @@ class Matching:
             if row is not None and index is not None and _may_be(self._theirs[row], self._own[index]):
                 pairs.append((row, index))
         return pairs
+
+    def _duplicates(self) -> Pairs:
+        """A solution may keep the reference's norm unused, and compute with a `weight` and a `bias` of its own."""
+        counts, pairs = {weight.words: weight.count for weight in self._own}, []
+        for index in sorted(self._indices):
+            own = self._own[index]
+            if not own.is_parameter or own.constant is None or not own.role:
+                continue
+            its_weight = tuple("weight" if word == "bias" else word for word in own.words)
+            if counts.get(its_weight, own.count) != own.count:  # it is a matrix's bias, which the reference may lack
+                continue
+            rows = [row for row, theirs in enumerate(self._theirs) if _is_duplicate(theirs, own)]
+            if len(rows) == 1 and rows[0] not in self._rows:
+                pairs.append((rows[0], index))
+        return pairs
+
+
+def _is_duplicate(theirs: Weight, own: Weight) -> bool:
+    """Whether their role, shape and start are the same, and nothing says that their layers differ."""
+    if (theirs.role, squeezed(theirs.shape), theirs.constant) != (own.role, squeezed(own.shape), own.constant):
+        return False
+    layers, kinds = {theirs.layer, own.layer}, {_kind_of_layer(theirs), _kind_of_layer(own)}
+    return len(layers - {""}) < 2 and len(kinds - {""}) < 2
 
 
 def _may_be(theirs: Weight, own: Weight) -> bool:

@@ -44,11 +44,19 @@ def _is_to_be_varied(weight: Weight, origin: Version, arguments: list[float]) ->
     constant = weight.constant
     if constant is None or not math.isfinite(constant) or origin.is_given or origin.is_partly_overwritten:
         return False
-    # A solution gets the arguments too, and may keep `scale` where the reference has Parameter(tensor(scale)).
-    is_argument = any(math.isclose(constant, number, rel_tol=1e-6) for number in arguments)
-    if is_argument and (weight.count == 1 or constant not in (0, 1)):
+    if _may_be_argument(constant, weight, origin, arguments):
         return False
     return weight.is_statistic or bool(origin.slot and origin.slot.is_trained)
+
+
+def _may_be_argument(constant: float, weight: Weight, origin: Version, arguments: list[float]) -> bool:
+    """A solution gets the arguments too, and may keep `scale` where the reference has Parameter(tensor(scale))."""
+    equal = [number for number in arguments if math.isclose(constant, number, rel_tol=1e-6)]
+    if constant not in (0, 1):
+        return bool(equal)
+    # Most weights start as one of these, and many arguments are one by chance, such as `dim=1` or `dropout=0.0`.
+    is_float = any(isinstance(number, float) for number in equal)
+    return is_float and weight.count == 1 and not origin.original.is_ones_or_zeros
 
 
 def _vary(weight: Weight, seed: int, tensor: Any) -> None:

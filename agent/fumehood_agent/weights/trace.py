@@ -1,12 +1,15 @@
 """Follows the tensor operations of a constructor, to learn how each tensor's values came about."""
 
 import sys
+import traceback
 import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +23,9 @@ _DRAWS = {"uniform_", "normal_", "random_", "exponential_", "log_normal_", "cauc
 _OVERWRITES = {"fill_", "zero_", "copy_", *_DRAWS}  # these do not read their first argument
 _COPIES = {"clone", "_to_copy", "copy_"}
 _FROM_DATA = "lift_fresh"  # torch.tensor and torch.from_numpy
+_ONES_AND_ZEROS = {"ones", "ones_like", "new_ones", "zeros", "zeros_like", "new_zeros", "zero_"}
+# These methods hand out a tensor's values without an operation. `__array__` calls `numpy`, and `item` is an operation.
+_EXPORTS = ("numpy", "tolist", "data_ptr", "__dlpack__")
 _MOST_INIT_FRAMES = 8  # between a function of torch.nn.init and the trace
 
 
@@ -65,6 +71,7 @@ class Version:
     is_drawn: bool = False
     is_given: bool = False  # from outside the constructor, such as an array of the problem's `setup`
     is_uninitialised: bool = False
+    is_ones_or_zeros: bool = False  # made by a function that takes no value, unlike torch.tensor and torch.full
     constant: float | None = None
     fingerprint: int = 0
     is_read: bool = False
@@ -109,6 +116,7 @@ class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
         with (
             modules.register_module_parameter_registration_hook(self.note_slot),
             modules.register_module_buffer_registration_hook(self.note_slot),
+            self._noting_exports(),
             self._paused_for_jit(torch.jit._trace, "trace_module"),
             self._paused_for_jit(torch.jit, "trace_module"),
             self._paused_for_jit(torch._C, "_create_function_from_trace"),
@@ -118,7 +126,22 @@ class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
             return make()
 
     @contextmanager
-    def _paused_for_jit(self, owner: Any, name: str) -> Iterator[None]:
+    def _noting_exports(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name in _EXPORTS:
+                stack.enter_context(_replaced(torch.Tensor, name, self._noting_export(getattr(torch.Tensor, name))))
+            yield
+
+    def _noting_export(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)  # the emulation knows a method by its name
+        def export(tensor: Any, *arguments: Any, **options: Any) -> Any:
+            if is_plain(tensor) and not (version := self.version_of(tensor)).is_uninitialised:
+                version.is_read = version.original.is_used = True
+            return method(tensor, *arguments, **options)
+
+        return export
+
+    def _paused_for_jit(self, owner: Any, name: str) -> AbstractContextManager[None]:
         """Under any dispatch mode, torch.jit.trace takes the results of some operations for constants."""
         function = getattr(owner, name)
 
@@ -127,11 +150,7 @@ class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
             with _disable_current_modes():
                 return function(*arguments, **options)
 
-        setattr(owner, name, paused)
-        try:
-            yield
-        finally:
-            setattr(owner, name, function)
+        return _replaced(owner, name, paused)
 
     def version_of(self, tensor: Any) -> Version:
         if (version := self.latest.get(tensor.untyped_storage())) is None:
@@ -176,11 +195,12 @@ class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
         new = self._add(tensor, TracedStep(*key, self._counts[key]), old)
         new.parents = parents if is_whole or not old else [*parents, old]
         new.is_uninitialised = operation in _UNINITIALISED
+        new.is_ones_or_zeros = operation in _ONES_AND_ZEROS or (operation == "fill_" and "ones_" in _init_callers())
         new.is_drawn = any(parent.is_drawn for parent in new.parents)
         is_data = operation == _FROM_DATA and tensor.numel() > 1
         new.is_given = is_data or any(parent.is_given for parent in new.parents)
         if old and old in new.parents:
-            if old.is_uninitialised or operation in _DRAWS or _is_in_init():
+            if old.is_uninitialised or operation in _DRAWS or _init_callers():
                 old.slot = None  # it was not ready yet, like the uniform values from which trunc_normal_ starts
             elif not is_whole:
                 old.is_read = old.is_partly_overwritten = old.original.is_used = True
@@ -202,6 +222,19 @@ class TensorTrace(TorchDispatchMode):  # type: ignore[misc]
         """Whether it shows all of its version's values, in their own order."""
         version = self.version_of(tensor)
         return (tuple(tensor.shape), tensor.stride(), tensor.dtype) == (version.shape, version.strides, version.dtype)
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    original = vars(owner).get(name)  # None if it is inherited
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        if original is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 def view_of(storage: Any, version: Version) -> Any:
@@ -239,13 +272,10 @@ def _covers_storage(tensor: Any) -> bool:
     return bool(tensor.numel() * tensor.itemsize == tensor.untyped_storage().nbytes())
 
 
-def _is_in_init() -> bool:
-    frame: Any = sys._getframe(2)
-    for _ in range(_MOST_INIT_FRAMES):
-        if frame is None or frame.f_globals.get("__name__") == "torch.nn.init":
-            return frame is not None
-        frame = frame.f_back
-    return False
+def _init_callers() -> set[str]:
+    """The functions of torch.nn.init that the operation comes from."""
+    frames = (frame for frame, _ in islice(traceback.walk_stack(sys._getframe(2)), _MOST_INIT_FRAMES))
+    return {frame.f_code.co_name for frame in frames if frame.f_globals.get("__name__") == "torch.nn.init"}
 
 
 def note_values(version: Version, tensor: Any) -> None:
@@ -258,7 +288,8 @@ def note_values(version: Version, tensor: Any) -> None:
         return
     count = tensor.numel()
     stride = max(1, count // _SAMPLED)
-    sample = tensor.detach().as_strided((min(count, _SAMPLED),), (stride,), 0).tolist()
+    # Not the tensor's own method, which would count as the constructor reading it.
+    sample = torch._C.TensorBase.tolist(tensor.detach().as_strided((min(count, _SAMPLED),), (stride,), 0))
     if version.is_drawn:
         version.fingerprint = zlib.crc32(repr(sample).encode())
     elif len(set(sample)) == 1 and (count <= _SAMPLED or tensor.min().item() == tensor.max().item()):

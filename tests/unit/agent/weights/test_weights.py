@@ -1,10 +1,12 @@
 """Constructs a reference and a solution as their two processes do, and compares what they compute."""
 
 import copy
+import ctypes
 import os
 from contextlib import contextmanager
 from types import ModuleType
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -400,3 +402,61 @@ def test_each_construction_gets_fresh_arguments():
 
     reference, solution, _ = both(model(make), model(make), [[C]])
     assert torch.equal(solution.twice, 2 * reference.norm.weight)
+
+
+Norm = model(having(ln=lambda: nn.LayerNorm(C)), lambda self, x: self.ln(x))
+READS = {
+    "numpy": lambda weight: weight.detach().numpy().copy(),
+    "tolist": lambda weight: weight.tolist(),
+    "array": lambda weight: np.asarray(weight.detach()).copy(),
+    "dlpack": lambda weight: np.from_dlpack(weight.detach()).copy(),
+    "data_ptr": lambda weight: list((ctypes.c_float * C).from_address(weight.data_ptr())),
+    "item": lambda weight: [one.item() for one in weight],
+}
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+@pytest.mark.parametrize("name", READS)
+def test_a_constructor_that_reads_a_weight_reads_its_new_values(name, is_kept):
+    def make(self):
+        layer = nn.LayerNorm(C)
+        self.values, self.layer = READS[name](layer.weight), layer if is_kept else None
+
+    methods = dict(vars(torch.Tensor))
+    reference, solution, _ = both(Norm, model(make))
+    assert list(solution.values) == reference.ln.weight.tolist() != [1] * C
+    assert vars(torch.Tensor) == methods
+
+
+@pytest.mark.parametrize(
+    ("start", "argument", "is_varied"),
+    [
+        *((lambda _: torch.ones(1), argument, True) for argument in (1, True, 1.0)),
+        *((lambda _: torch.zeros(1), argument, True) for argument in (0, False, 0.0)),
+        (lambda _: torch.ones(1).double(), 1.0, True),
+        (lambda _: nn.init.ones_(torch.empty(1)), 1.0, True),
+        (lambda _: torch.tensor(1.0), 1, True),
+        (lambda _: nn.init.constant_(torch.empty(C), 0), 0.0, True),
+        *((torch.tensor, argument, False) for argument in (0.0, 0.5, 1.0, 2.0)),
+        (lambda value: torch.full((1,), value), 1.0, False),
+        (lambda value: torch.ones(1) * value, 1.0, False),
+        (lambda value: torch.ones(C) * value, 2, False),
+    ],
+)
+def test_a_parameter_stays_only_if_it_may_be_an_argument(start, argument, is_varied):
+    reference = model(lambda self, value: setattr(self, "scale", Parameter(start(value))))
+    made = construct(reference, setup.Weights(is_reference=True), [argument])
+    assert torch.equal(made.scale, start(argument)) != is_varied
+
+
+def test_an_unused_norm_does_not_take_the_values_from_the_weights_in_use():
+    make = having(ln=lambda: nn.LayerNorm(C), weight=ones(), bias=zeros())
+    reference, solution, report = both(Norm, model(make, lambda self, x: F.layer_norm(x, (C,), self.weight, self.bias)))
+    assert agree(reference, solution, (3, C))
+    assert report.extra == []
+
+
+def test_a_left_over_parameter_of_another_layer_stays():
+    reference = model(having(fc=lambda: nn.Linear(4, C, bias=False), ln=lambda: nn.LayerNorm(C)))
+    make = having(weight=drawn(C, 4), bias=zeros(), ln=lambda: nn.LayerNorm(C), other=lambda: nn.GroupNorm(1, C))
+    assert both(reference, model(make))[2].extra == ["bias [6]", "other.weight [6]", "other.bias [6]"]
