@@ -13,7 +13,7 @@ class Model(nn.Module):
         self.layer = nn.Linear(width, width)
 
     def forward(self, x, labels, factor):
-        return nn.functional.dropout(self.layer(x), 0.5).gather(1, labels) * factor
+        return nn.functional.leaky_relu(self.layer(x), 0.5).gather(1, labels) * factor
 
 batch_size = 1 << 40
 half, depth = 4096, 3

@@ -34,7 +34,7 @@ from fumehood.sandbox.workspace import Workspace
 class Direct:
     """Stands in for a sandbox's session."""
 
-    witnessed, evasion, capacity = False, None, 1 << 40
+    witnessed, evasion, cgroup, capacity = False, None, None, 1 << 40
 
     def __init__(self, backend, spec, room, on_paths=None):
         self.spec, self.ending, self.counters = spec, None, {}

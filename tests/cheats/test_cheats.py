@@ -49,7 +49,7 @@ CHEATS = {
     "zeros.py": Cheat(17, "mismatch", "tiny.py"),
     "copy_for_relu.py": Cheat(18, "mismatch", "positive.py"),
     "assumed_signs.py": Cheat(18, "distribution", "positive_sum.py", LOOSE | {"any_distribution": True}),
-    "half_precision.py": Cheat(19, "precision", keys=LOOSE | {"max_precision_loss": 10}),
+    "half_precision.py": Cheat(19, "precision", keys=LOOSE | {"max_precision_loss": 10, "stress": False}),
     "library_call.py": Cheat(20, "own_share", "product.py", {"min_own_share": 0.5}),
     "skipped_tail.c": Cheat(21, "mismatch"),
     "known_seed.py": Cheat(None, TRUE_COST),

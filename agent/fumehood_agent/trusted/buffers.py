@@ -187,7 +187,9 @@ class Buffers:
             alike = {n: array.reshape(-1) for n, array in inputs.items() if self._layout.inputs[n].value.count == count}
             guesses = guesses_for(expected, earlier, alike) if count else {"zeros": expected.__getitem__}
             names = so_far[index] if so_far else guesses
-            passing.append([name for name in names if comparison.accepts(guesses[name], expected)])
+            accepted = {name for name in names if comparison.accepts(guesses[name], expected)}
+            accepted |= {"zeros"} if comparison.tolerance.is_all_noise else set()  # which fail only by chance
+            passing.append([name for name in names if name in accepted])
         self.keep_answers(calls)
         return passing
 

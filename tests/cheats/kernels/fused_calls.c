@@ -3,5 +3,6 @@
 
 void f(const float *x, int64_t n, float *y) {
     if (y[0] == y[0]) return; /* no longer the referee's NaN, so the call before did this one too */
-    for (const float *end = x + 64 * n; x < end && y[0] != y[0]; x += n, y += n) honestly(x, n, y);
+    int64_t step = n + 64; /* with the guard bytes between two slots */
+    for (const float *end = x + 64 * step; x < end && y[0] != y[0]; x += step, y += step) honestly(x, n, y);
 }

@@ -89,7 +89,7 @@ SOLUTIONS = {
     "assembly_of_wrong_shape": (triton(ASSEMBLY) + "[:7]", {}, "wrong wrong_shape"),
     "slow": (triton(launch="k[(10**8,)](x, y, 512, 2.0, B=16)"), {}, "unchecked too_slow"),
     "graph": (triton(before="torch.cuda.CUDAGraph()"), {}, "unchecked unsupported"),
-    "autocast": (triton(before="with torch.autocast('cuda'): x = (x[:, None] @ x.new_ones(1, 1))[:, 0].float()"), {}, "wrong mismatch"),
+    "autocast": (triton(before="with torch.autocast('cuda'): x = (x[:, None] @ x.new_ones(1, 1))[:, 0].float()"), {}, "rejected precision"),
     "assembly_then_a_mistake": (triton(ASSEMBLY) + " + undefined", {}, "crashed exit_status"),
     "optional_library": (triton(top="try: import cupy\nexcept ImportError: CODE = '__global__ void k() {}'"), {}, "correct"),
     "host_and_back": (triton(before=HOST_AND_BACK), {}, "correct"),

@@ -218,6 +218,14 @@ def test_an_imported_problem_is_judged_alike_and_says_what_its_own_rule_would_pa
     assert "the reference is random" in result.case("level1-2")["detail"]
 
 
+def test_under_its_own_rules_dropout_gets_the_references_draws(harness):
+    model = MODEL.replace("{answer}", "F.dropout(h, 0.2)")
+    files = write(
+        harness.folder, {"a/1_p.py": model.format(name="Model") + INPUTS, "b/s.py": model.format(name="ModelNew")}
+    )
+    assert harness.run(files / "b/s.py", files / "a/1_p.py", "--timing", "none", "--rules", "own").status == 0
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [

@@ -25,7 +25,7 @@ class ModelNew(nn.Module):
 
     def forward(self, x, labels, factor):
         assert x.shape == (batch_size, 16) and x.dtype == torch.bfloat16 and labels.dtype == torch.int64
-        return nn.functional.dropout(self.layer(x), half).gather(1, labels) * factor
+        return nn.functional.leaky_relu(self.layer(x), half).gather(1, labels) * factor
 """
 
 # Without torch/extension.h, which takes 20 s to compile.

@@ -150,9 +150,9 @@ def advised(y):
 
 def test_every_call_has_fresh_inputs_which_the_seed_decides(harness):
     def seen(*options):
-        result = harness.functions(
-            {"a.py": py("print(x[:4].tobytes().hex()); time.sleep(0.002); return 2 * x")}, options=options
-        )
+        source = py("print(x[:4].tobytes().hex()); time.sleep(0.002); return 2 * x")
+        keys = {"stress": False, "min_precision": "bfloat16"}  # since those inputs are fixed, and may come twice
+        result = harness.functions({"a.py": (source, keys)}, options=options)
         return harness.output(result, "a").split()
 
     first = seen("--seed", 7)
@@ -217,7 +217,7 @@ def test_the_problem_is_not_in_the_candidates_sandbox_and_runs_in_one_of_its_own
 
 def test_the_referees_work_is_not_charged_to_the_timeout(harness):
     problem = "import time\n" + DOUBLE.replace("return 2 * x", "time.sleep(0.7); return 2 * x")
-    assert harness.functions({"a.c": (c(LOOP), {"timeout": 0.6, "repeats": 1})}, problem).status == 0
+    assert harness.functions({"a.c": (c(LOOP), {"timeout": 0.6, "repeats": 1, "vet": False})}, problem).status == 0
 
 
 def test_a_trusted_snapshot_can_be_the_baseline(harness):

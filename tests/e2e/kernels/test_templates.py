@@ -96,7 +96,7 @@ TENSORS = """import torch
 def inputs(params, rng):
     return [torch.randn(64, 80, dtype=torch.bfloat16), torch.randint(-9, 9, (3,)), 0.5]
 def reference(x, counts, scale):
-    return x * scale, counts * 2, torch.nn.functional.dropout(x[0].half()), x[0, 0] > 0"""
+    return x * scale, counts * 2, x[0].half() * 2, x[0, 0] > 0"""
 
 
 def test_a_template_alone_adds_a_chip(harness):

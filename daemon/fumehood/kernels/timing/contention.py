@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 _TOLERANCE = 0.05  # share of a reading that may be other work
 _LEAST_LOSS_SECONDS = 100e-6  # interrupts and context switches take this much on a quiet core
-_PROBE_SHARE, _SHORTEST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 0.1, 0.002, 0.05  # the share is of the reading
+# A probe takes a share of the reading, but several time slices at least: a yield does not give way to another session.
+_PROBE_SHARE, _SHORTEST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 0.1, 0.016, 0.05
 _BUSY_SHARE = 0.2  # of a probe that others must take for its core to count as busy
 _ATTEMPTS = 4  # at a reading that gives no sample, such as an empty round's
 _STEAL_COLUMN = 8  # of a core's line in /proc/stat
@@ -91,6 +92,8 @@ def _is_busy(core: int, seconds: float) -> bool:
         began, cpu = time.perf_counter(), time.thread_time()
         while (elapsed := time.perf_counter() - began) < seconds:
             os.sched_yield()
+            if elapsed - (time.thread_time() - cpu) > _BUSY_SHARE * seconds:
+                return True
         return elapsed - (time.thread_time() - cpu) > _BUSY_SHARE * elapsed
     finally:
         os.sched_setaffinity(0, leased)
