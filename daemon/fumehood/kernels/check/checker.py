@@ -61,11 +61,11 @@ class Checker:
         outputs = self._probe.outputs
         suspects = self._buffers.suspects(slot, max(1, MOST_PLACES // 2 // len(outputs)), is_stress=is_stress)
         found = [some for some in suspects if some is not None]
-        are_exact = [not DTYPES[output.dtype].rtol and not is_stress for output in outputs]
-        if len(found) < len(outputs) or any(
-            some.places and exact for some, exact in zip(found, are_exact, strict=True)
-        ):
+        if len(found) < len(outputs):
             return False
+        pairs = zip(found, outputs, strict=True)
+        if not is_stress and any(some.places and not DTYPES[output.dtype].rtol for some, output in pairs):
+            return False  # on the usual inputs, integers are exact
         others = self._probe.spread_places(MOST_PLACES // 2)
         places = [some.places + more for some, more in zip(found, others, strict=True)]
         sizes = [np.abs(sample.answers) for sample in self._buffers.sample(slot, others)] if is_stress else []

@@ -13,8 +13,8 @@ from fumehood_agent.trusted.tolerance import serial_rtol
 from fumehood_agent.trusted.values import sample_step
 
 MOST_PLACES = 1024  # of all outputs together, so that their values fit in one message
-# Rounding is taken to do what a change of the inputs by this share does. It is 256 units of the last place in float32,
-# far more than honest kernels differ by, but only four in a short type.
+# The "reach" of rounding: it is taken to do what a change of the inputs by that share does. In float32 that is 256
+# units of the last place, far more than honest kernels differ by. In a short type it is only four.
 _REACH_PER_RTOL, _FEWEST_UNITS = 0.3, 4
 _MOST_REACH, _MOST_STATED_REACH = 2.0**-5, 0.02  # the first is bfloat16's, and holds for float8 too
 _SHRINKING = Shrinking(run=4096, share=0.01)
@@ -74,22 +74,14 @@ class Probe:
         The sum's length is taken to be an input's longest axis, or its number of values for each one of the output.
         """
         inputs = self.continuous_inputs.values()
-        axis, count = (
-            max((max(one.shape, default=1) for one in inputs), default=0),
-            max((one.count for one in inputs), default=0),
-        )
+        axis = max((length for value in inputs for length in value.shape), default=0)
+        count = max((value.count for value in inputs), default=0)
         rtols = [serial_rtol(output.dtype, max(axis, count / max(1, output.count))) for output in self.outputs]
         if all(rtol <= DTYPES[output.dtype].rtol for rtol, output in zip(rtols, self.outputs, strict=True)):
             return [0.0] * len(rtols)
-        # If half of the inputs shrink a little, a sum moves. A maximum does not, nor half of an elementwise output.
         places = self.spread_places(MOST_PLACES)
         found = zip(rtols, self.movements(0, _SHRINKING, places), self.sample(0, places), strict=True)
-        return [
-            rtol
-            if moved.size and np.mean(np.abs(moved) > _SHRINKING.share / 20 * np.abs(sample.answers)) > 0.75
-            else 0.0
-            for rtol, moved, sample in found
-        ]
+        return [rtol if _is_a_sum(moved, sample.answers) else 0.0 for rtol, moved, sample in found]
 
     def typical_noise(self, calls: int) -> list[float]:
         """For each output, over the first calls of the last round."""
@@ -97,6 +89,12 @@ class Probe:
         by_output = zip(*(self.noise(slot, places) for slot in range(calls)), strict=True)
         medians = [float(np.median(np.concatenate(some))) if some[0].size else 0.0 for some in by_output]
         return [median if median < np.inf else 0.0 for median in medians]
+
+
+def _is_a_sum(moved: np.ndarray, answers: list[float]) -> bool:
+    """If half of the inputs shrink a little, a sum moves. A maximum does not, nor half of an elementwise output."""
+    has_moved = np.abs(moved) > _SHRINKING.share / 20 * np.abs(answers)
+    return bool(has_moved.sum() > 0.75 * len(answers))
 
 
 def _reach_of(dtype: str) -> float:
