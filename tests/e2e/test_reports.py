@@ -181,7 +181,7 @@ def test_a_page_of_ten_thousand_cases_from_a_gpu_stays_quick(kernels, visit):
     assert len(html) < 4_000_000
     page = visit(html)
     expect_charts(page, "Speedup", "fast_p", "Time against size")
-    expect(page.locator(".legendtext").first).to_contain_text(HOSTILE[:60])
+    expect(page.locator(".legendtext").last).to_contain_text(HOSTILE[:60])
     table, began = section(page, "Cases"), time.monotonic()
     for _ in range(2):
         table.get_by_role("button", name="speedup", exact=True).click()

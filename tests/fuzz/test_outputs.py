@@ -17,9 +17,9 @@ from fumehood.devices import ncu
 from fumehood.engine import store
 from fumehood.engine.root import Root
 from fumehood.files.tree import Blobs
-from fumehood.kernels.judge import numbers
-from fumehood.kernels.judge.expected import check_outputs
+from fumehood.kernels.judge.expected import check_outputs, why_unusable
 from fumehood.kernels.run.channel import parse_reply
+from fumehood.kernels.run.program_files import ExpectedFile, fixed_answers
 from fumehood.kernels.spec.cases import Case
 from fumehood.results import json_chunks
 from fumehood.results.kernels import Failure
@@ -40,7 +40,7 @@ def is_correct(got, expected, answer="answer", **rules):
     with scratch() as folder:
         written, wanted = (Blobs(folder).put(io.BytesIO(data), len(data)) for data in (got, expected))
         try:
-            check_outputs(case, Workspace(), {"out": written}, {answer: wanted}, Blobs(folder))
+            check_outputs(fixed_answers(case, {answer: wanted}, Blobs(folder)), Workspace(), {"out": written})
         except Failure as failure:
             outcome = failure.outcome
         else:
@@ -91,7 +91,8 @@ other_types = st.sampled_from(TYPES).map(lambda dtype: as_npy(np.asfortranarray(
 def test_a_npy_file_is_read_as_numpy_reads_it(data):
     if is_correct(data, as_npy(ANSWER), "a.npy", rtol=0, atol=0):
         assert np.array_equal(np.load(io.BytesIO(data)), ANSWER)
-    if numbers.why_unusable(data, "a.npy", Case(id="a", kernel="k")) is None:
+    answer = ExpectedFile.generated("a.npy", data, Case(id="a", kernel="k", expect={"out": "a.npy"}, rtol=0))
+    if why_unusable(answer, is_generated=False) is None:
         loaded = np.load(io.BytesIO(data))
         assert is_correct(as_npy(loaded.copy("C")), data, "a.npy", rtol=0, atol=0)
 
