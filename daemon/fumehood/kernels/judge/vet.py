@@ -63,13 +63,12 @@ def _passing(run: CaseRun, referee: Referee, probe: Probe) -> list[list[str]]:
     calls, give_up = referee.fewest_calls, time.monotonic() + _MOST_SECONDS
     referee.seeds.mark()
     seed = referee.make_inputs_and_answers(calls)
-    is_steady = _agrees_with_itself(referee, calls, seed + 1)
-    if not is_steady and _agrees_with_itself(referee, calls, seed + 1):
-        raise run.left_out("the reference is random, as dropout is in training mode")
+    # This comes first, since a reference's randomness would otherwise be measured as its rounding.
+    if not _agrees_with_itself(referee, calls, seed + 1):
+        is_seeded = _agrees_with_itself(referee, calls, seed + 1)
+        cause = "is random, as dropout is in training mode" if is_seeded else "disagrees with itself on the same inputs"
+        raise run.left_out(f"the reference {cause}")
     referee.buffers.allow_rounding(probe.typical_noise(calls), probe.serial_rtols())
-    # Atomic additions come in any order, so a reference may differ from itself by rounding.
-    if not is_steady and not _agrees_with_itself(referee, calls, seed + 1):
-        raise run.left_out("the reference disagrees with itself on the same inputs")
     guesses: list[list[str]] = []
     for count in range(1, _MOST_ROUNDS + 1):
         referee.make_inputs_and_answers(calls)
